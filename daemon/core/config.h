@@ -1,0 +1,38 @@
+/* The administrator's settings, from sbxd.yaml. */
+#pragma once
+
+#include "daemon/host/image.h"
+
+#define DEFAULT_CONFIG_PATH "/etc/sbx/sbxd.yaml"
+
+typedef struct Resources {
+        uint64_t cpus;
+        uint64_t memory; /* bytes */
+        uint64_t disk;   /* bytes, of each of the two disks */
+} Resources;
+
+#define CPUS_MAX 255
+#define MEMORY_MIN (256 * MIB)
+#define MEMORY_MAX (4096 * GIB)
+#define DISK_MIN (2 * GIB)
+#define DISK_MAX (4096 * GIB)
+
+typedef struct Config {
+        json_t *document; /* owns the strings below */
+        const char *socket_group;
+        const char *libvirt_uri;
+        const char *accelerator;
+        const char *transport;
+        uint64_t first_uid, n_uids;
+        ImageSource image;
+        Resources defaults;
+        Resources limits; /* for one sandbox; by default what the host has */
+        uint64_t request_timeout_ms;
+        uint64_t session_grant_timeout_ms;
+        uint64_t idle_timeout_ms; /* 0: never stop */
+        uint64_t audit_bytes;     /* for each owner */
+} Config;
+
+/* With a NULL path, reads DEFAULT_CONFIG_PATH if it is there. What the file leaves out gets its default. */
+int config_load(const char *path, Config *config, Error *error);
+void config_clear(Config *config);

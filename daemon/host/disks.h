@@ -1,0 +1,20 @@
+/* The two disks of a sandbox. Once a guest has had them, sbxd never looks inside. */
+#pragma once
+
+#include "daemon/host/host.h"
+#include "daemon/host/image.h"
+
+/* Each makes its disk whole or not at all, and replaces what an interrupted call left. */
+int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error);
+int disks_create_root(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error);
+
+typedef struct DisksUsage {
+        bool has_root, has_home;
+        uint64_t root_bytes, home_bytes; /* really taken on the host */
+} DisksUsage;
+
+DisksUsage disks_usage(Host *host, const char *id);
+/* Takes the disks back from the uid of a VM that has ended. */
+void disks_reclaim(Host *host, const char *id);
+int disks_remove(Host *host, const char *id, Error *error);
+int disks_list(Host *host, char (**ids)[ID_SIZE], size_t *count, Error *error);

@@ -1,0 +1,44 @@
+/* Images: a read-only root file system with its kernel, shared by sandboxes and by daemons. */
+#pragma once
+
+#include <jansson.h>
+#include <limits.h>
+
+#include "daemon/host/host.h"
+
+#define IMAGE_NAME_SIZE 64
+
+typedef struct Image {
+        char name[IMAGE_NAME_SIZE]; /* "core-" and a digest of its recipe */
+        char folder[PATH_MAX];
+        char root[PATH_MAX]; /* raw ext4, readable by every QEMU */
+        char kernel[PATH_MAX];
+        uint64_t root_size;  /* as a guest sees it */
+        uint64_t disk_bytes; /* really taken on the host */
+        uint64_t built_ms;
+} Image;
+
+/* The administrator's settings for builds. Each may be NULL. */
+typedef struct ImageSource {
+        const char *mirror;
+        const char *security_mirror;
+        const char *proxy;
+        const char *no_proxy;
+        json_t *ca_files; /* paths */
+        json_t *packages; /* names */
+} ImageSource;
+
+/* Called on the thread that builds, with one line of valid UTF-8. */
+typedef void ImageProgress(const char *line, void *userdata);
+
+/* Finds the core image for these settings, or fails with -ENOENT. Quick. */
+int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error);
+/* Builds it unless it is there. If another daemon is building it, waits for that one. Stops with -ECANCELED once
+ * `cancel_fd` is readable. Nothing half made stays, also when sbxd is killed. */
+int image_core_build(Host *host, const ImageSource *source, ImageProgress *progress, void *userdata, int cancel_fd,
+                     Image *image, Error *error);
+int image_open(Host *host, const char *name, Image *image, Error *error);
+int image_list(Host *host, Image **images, size_t *count, Error *error);
+
+/* The initramfs that holds today's sbx-agent and this image's modules. Made on first use. */
+int image_initrd(Host *host, const Image *image, char **path, Error *error);

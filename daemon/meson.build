@@ -1,0 +1,2 @@
+subdir('gate')
+subdir('host')

@@ -1,0 +1,45 @@
+project('sbxd', 'c',
+        version: '0.1.0',
+        meson_version: '>= 0.61',
+        default_options: ['c_std=c17', 'warning_level=2', 'buildtype=debugoptimized', 'b_pie=true'])
+
+cc = meson.get_compiler('c')
+helper_dir = 'libexec' / 'sbx'
+
+add_project_arguments(
+        '-D_GNU_SOURCE',
+        '-DSBX_VERSION="@0@"'.format(meson.project_version()),
+        cc.get_supported_arguments(
+                '-Wno-unused-parameter',
+                '-Wno-missing-field-initializers',
+                '-Wformat=2',
+                '-Wno-format-nonliteral',
+                '-Wno-format-truncation',
+                '-Wimplicit-fallthrough',
+                '-Wmissing-prototypes',
+                '-Wpointer-arith',
+                '-Wshadow',
+                '-Wstrict-prototypes',
+                '-Wundef',
+                '-Wvla',
+                '-Wwrite-strings',
+                '-fstack-protector-strong',
+                '-fstack-clash-protection'),
+        language: 'c')
+if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
+        add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,relro,-z,now'), language: 'c')
+
+top_include = include_directories('.')
+libevent = dependency('libevent_core', version: '>= 2.1')
+jansson = dependency('jansson', version: '>= 2.13')
+
+# Each folder appends [name, dependencies] for its tests/unit/test-NAME.c.
+unit_tests = []
+
+subdir('proto')
+subdir('client')
+subdir('guest-agent')
+subdir('daemon')
+subdir('tests/unit')

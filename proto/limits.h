@@ -1,0 +1,40 @@
+/* Every limit that a user or a guest can meet. docs/limits.md is made from this table. */
+#pragma once
+
+/* name, value, what it bounds and what happens beyond it */
+#define LIMITS(X)                                                                                                     \
+        X(MESSAGE_BYTES, 1 << 20, "One protocol message. A longer one gets an error, and the connection closes.")     \
+        X(MESSAGE_DEPTH, 64, "Nesting in a message. Deeper is an error.")                                             \
+        X(BATCH_CALLS, 64, "Calls in one batch. A larger batch is refused whole.")                                    \
+        X(CALLS_PER_CONNECTION, 128, "Unanswered calls on one connection. Further calls are refused.")                \
+        X(CALLS_PER_USER, 1024, "Unanswered calls of one user. Further calls are refused.")                           \
+        X(CONNECTIONS_PER_USER, 1024, "Connections of one user. A further one gets an error and is closed.")          \
+        X(UNREAD_EVENT_BYTES, 1 << 20, "Notifications that a client has not read. It is then disconnected.")          \
+        X(NAME_BYTES, 63, "The name of a sandbox.")                                                                   \
+        X(LABEL_BYTES, 200, "The label of a sandbox.")                                                                \
+        X(PATH_BYTES, 4095, "A path.")                                                                                \
+        X(ENV_NAME_BYTES, 255, "The name of an environment variable.")                                                \
+        X(ENV_VARIABLES, 256, "Variables of a sandbox, and of a session.")                                            \
+        X(ENV_BYTES, 128 << 10, "All the variables of a sandbox together, as JSON.")                                  \
+        X(COMMAND_WORDS, 4096, "Words in a command.")                                                                 \
+        X(COMMAND_BYTES, 512 << 10, "A command and its environment together, as JSON.")                               \
+        X(SANDBOXES_PER_USER, 1000, "Stored sandboxes of one user.")                                                  \
+        X(GRANTS, 56, "Folders of one sandbox, with its workspace.")                                                  \
+        X(SESSIONS, 64, "Running sessions in one sandbox.")                                                           \
+        X(SESSIONS_KEPT, 64, "Ended sessions whose status and output are kept, in one sandbox. The oldest go first.") \
+        X(SESSION_OUTPUT_BYTES, 1 << 20, "Output kept for each session. The oldest goes first.")                      \
+        X(ATTACHMENTS, 128, "Clients attached to one sandbox.")                                                       \
+        X(FRAME_BYTES, 64 << 10, "The payload of one stream frame. A longer one closes the stream.")                  \
+        X(REQUESTS, 16, "Waiting requests of one sandbox. Further ones are denied.")                                  \
+        X(REQUEST_WAITERS, 16, "Callers that wait on one merged request. Further ones are denied.")                   \
+        X(REQUESTS_PER_MINUTE, 60, "Requests that one sandbox may make, on average. Further ones are denied.")        \
+        X(REASON_BYTES, 1000, "The reason that an agent gives for a request.")                                        \
+        X(GUEST_CALLS_PER_SECOND, 100, "Messages from a guest that reach sbxd. Further ones are refused or wait.")    \
+        X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                 \
+        X(SETTINGS_BYTES, 256 << 10, "A settings file.")
+
+enum {
+#define LIMIT_CONSTANT(name, value, description) LIMIT_##name = (value),
+        LIMITS(LIMIT_CONSTANT)
+#undef LIMIT_CONSTANT
+};
