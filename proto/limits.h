@@ -24,6 +24,7 @@
         X(SESSIONS_KEPT, 64, "Ended sessions whose status and output are kept, in one sandbox. The oldest go first.") \
         X(SESSION_OUTPUT_BYTES, 1 << 20, "Output kept for each session. The oldest goes first.")                      \
         X(ATTACHMENTS, 128, "Clients attached to one sandbox.")                                                       \
+        X(CHANNEL_STREAMS, 256, "Streams that each end may have open on the channel to a guest.")                     \
         X(FRAME_BYTES, 64 << 10, "The payload of one stream frame. A longer one closes the stream.")                  \
         X(REQUESTS, 16, "Waiting requests of one sandbox. Further ones are denied.")                                  \
         X(REQUEST_WAITERS, 16, "Callers that wait on one merged request. Further ones are denied.")                   \
@@ -31,6 +32,10 @@
         X(REASON_BYTES, 1000, "The reason that an agent gives for a request.")                                        \
         X(GUEST_CALLS_PER_SECOND, 100, "Messages from a guest that reach sbxd. Further ones are refused or wait.")    \
         X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                 \
+        X(IMAGE_BUILD_MINUTES, 120, "The build of an image. It is then stopped.")                                     \
+        X(CA_FILE_BYTES, 4 << 20, "A file of CA certificates.")                                                       \
+        X(SETTINGS_DEPTH, 32, "Nesting in a settings file.")                                                          \
+        X(SETTINGS_VALUES, 20000, "Values in a settings file, with those that aliases repeat.")                       \
         X(SETTINGS_BYTES, 256 << 10, "A settings file.")
 
 enum {

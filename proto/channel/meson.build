@@ -1,1 +1,1 @@
-channel_sources = files()
+channel_sources = files('handshake.c', 'link.c', 'stream.c')
