@@ -31,6 +31,9 @@
         X(REQUESTS_PER_MINUTE, 60, "Requests that one sandbox may make, on average. Further ones are denied.")        \
         X(REASON_BYTES, 1000, "The reason that an agent gives for a request.")                                        \
         X(GUEST_CALLS_PER_SECOND, 100, "Messages from a guest that reach sbxd. Further ones are refused or wait.")    \
+        X(GUEST_QUESTIONS, 100, "Unanswered calls of one guest. Further ones are refused.")                           \
+        X(GUEST_MESSAGE_BYTES, 256 << 10, "One message from a guest. A longer one closes its channel.")               \
+        X(GATE_MEMORY_BYTES, 1 << 30, "Memory of a gate. Beyond it the gate ends, and sbxd starts another.")          \
         X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                 \
         X(IMAGE_BUILD_MINUTES, 120, "The build of an image. It is then stopped.")                                     \
         X(CA_FILE_BYTES, 4 << 20, "A file of CA certificates.")                                                       \

@@ -1,0 +1,87 @@
+/* The image folder. An image is a folder in it that arrives whole, by rename, and never changes:
+ *
+ *   NAME/root.ext4  NAME/kernel  NAME/modules/order  NAME/modules/MODULE.ko
+ */
+#include "daemon/host/image.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/host/image-recipe.h"
+#include "daemon/host/initrd.h"
+#include "proto/io.h"
+#include "proto/text.h"
+
+int image_open(Host *host, const char *name, Image *out, Error *error) {
+        if (!name_is_valid(name))
+                return error_set(error, ENOENT, NULL, "'%s' is not the name of an image", name);
+
+        Image image = { 0 };
+        snprintf(image.name, sizeof(image.name), "%s", name);
+        snprintf(image.folder, sizeof(image.folder), "%s/%s", host_settings(host)->image_dir, name);
+        snprintf(image.root, sizeof(image.root), "%s/root.ext4", image.folder);
+        snprintf(image.kernel, sizeof(image.kernel), "%s/kernel", image.folder);
+
+        struct stat root, kernel;
+        if (stat(image.root, &root) < 0 || stat(image.kernel, &kernel) < 0) {
+                if (errno == ENOENT || errno == ENOTDIR)
+                        return error_set(error, ENOENT, NULL, "there is no image at %s", image.folder);
+                return error_system(error, errno, "cannot read the image at %s", image.folder);
+        }
+        image.root_size = (uint64_t)root.st_size;
+        image.disk_bytes = (uint64_t)(root.st_blocks + kernel.st_blocks) * 512;
+        image.built_ms = (uint64_t)root.st_mtime * 1000;
+        *out = image;
+        return 0;
+}
+
+int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error) {
+        scoped(recipe_free) Recipe *recipe = NULL;
+        int r = recipe_new(host, source, &recipe, error);
+        return r < 0 ? r : image_open(host, recipe->name, image, error);
+}
+
+int image_list(Host *host, Image **out, size_t *count, Error *error) {
+        const char *folder = host_settings(host)->image_dir;
+        scoped_free struct dirent **entries = NULL;
+        int n = scandir(folder, &entries, NULL, alphasort);
+        if (n < 0)
+                return error_system(error, errno, "cannot list %s", folder);
+
+        Image *images = xcalloc((size_t)n, sizeof(*images));
+        size_t found = 0;
+        for (int i = 0; i < n; i++) {
+                if (image_open(host, entries[i]->d_name, &images[found], NULL) == 0)
+                        found++;
+                free(entries[i]);
+        }
+        *out = images;
+        *count = found;
+        return 0;
+}
+
+static bool file_holds(const char *path, const char *data, size_t size) {
+        scoped_free char *stored = NULL;
+        size_t stored_size;
+        return file_read(path, size, &stored, &stored_size, NULL) == 0 && stored_size == size &&
+               memcmp(stored, data, size) == 0;
+}
+
+/* Packing takes milliseconds. Comparing the result notices a new agent and a damaged file alike, and replacing by
+ * rename lets other threads, and QEMUs, use the path meanwhile. */
+int image_initrd(Host *host, const Image *image, char **out, Error *error) {
+        const HostSettings *settings = host_settings(host);
+        scoped_free char *agent = xasprintf("%s/sbx-agent", settings->helper_dir);
+        scoped_free char *modules = xasprintf("%s/modules", image->folder);
+        scoped_free char *path = xasprintf("%s/initrd/%s.cpio", settings->state_dir, image->name);
+        scoped_free char *archive = NULL;
+        size_t size;
+        int r = initrd_pack(agent, modules, &archive, &size, error);
+        if (r == 0 && !file_holds(path, archive, size))
+                r = file_replace(path, archive, size, 0644, error);
+        if (r == 0)
+                *out = ptr_move(&path);
+        return r;
+}
