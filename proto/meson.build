@@ -21,3 +21,13 @@ proto = declare_dependency(
                                   dependencies: [libevent, jansson]),
         include_directories: top_include,
         dependencies: [libevent, jansson])
+
+# Apart from proto, so that the gate and the guest agent do not link libyaml. Without implicit folders, since ours has
+# a yaml.h too.
+libyaml = dependency('yaml-0.1')
+yaml_settings = declare_dependency(
+        link_with: static_library('yaml-settings', 'yaml.c',
+                                  implicit_include_directories: false,
+                                  dependencies: [proto, libyaml]),
+        dependencies: [proto, libyaml])
+unit_tests += [['yaml', [yaml_settings]]]

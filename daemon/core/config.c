@@ -1,0 +1,187 @@
+#include "daemon/core/config.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/log.h"
+#include "proto/yaml.h"
+
+#define MINUTE_MS UINT64_C(60000)
+#define YEAR_MS (MINUTE_MS * 60 * 24 * 365)
+#define URL_MAX 2048
+/* Above the ranges that useradd and systemd hand out, and below 2^31, which some programs read as negative. */
+#define DEFAULT_FIRST_UID 1900000000
+#define UID_MAX INT32_MAX
+
+typedef struct ConfigFile {
+        Config config;
+        json_t *no_proxy;
+} ConfigFile;
+
+#define AT(member) offsetof(ConfigFile, config.member)
+
+static const RpcField resource_fields[] = {
+        { "cpus", RPC_UINT, RPC_OPTIONAL, offsetof(Resources, cpus), "Processors.", 1, CPUS_MAX },
+        { "memory", RPC_SIZE, RPC_OPTIONAL, offsetof(Resources, memory), "Memory.", MEMORY_MIN, MEMORY_MAX },
+        { "disk", RPC_SIZE, RPC_OPTIONAL, offsetof(Resources, disk), "Each of the two disks.", DISK_MIN, DISK_MAX },
+        { 0 },
+};
+
+static const RpcField uid_range_fields[] = {
+        { "first", RPC_UINT, RPC_OPTIONAL, AT(first_uid), "The lowest id.", 65536, UID_MAX },
+        { "count", RPC_UINT, RPC_OPTIONAL, AT(n_uids), "Two for each running sandbox.", 2, 1 << 20 },
+        { 0 },
+};
+
+static const RpcField word = { .type = RPC_STRING, .min = 1, .max = 4096 };
+static const RpcField file = { .type = RPC_PATH };
+static const char *const accelerators[] = { "auto", "kvm", "emulation", NULL };
+static const char *const transports[] = { "auto", "vsock", "virtio-serial", NULL };
+
+static const RpcField config_fields[] = {
+        { "mirror", RPC_STRING, RPC_OPTIONAL, AT(image.mirror), "Debian mirror.", 1, URL_MAX },
+        { "security_mirror", RPC_STRING, RPC_OPTIONAL, AT(image.security_mirror), "Security updates.", 1, URL_MAX },
+        { "proxy", RPC_STRING, RPC_OPTIONAL, AT(image.proxy), "Upstream proxy.", 1, URL_MAX },
+        { "no_proxy", RPC_LIST, RPC_OPTIONAL, offsetof(ConfigFile, no_proxy), "Hosts reached without it.", 0, 256,
+          .item = &word },
+        { "ca_files", RPC_LIST, RPC_OPTIONAL, AT(image.ca_files), "Further CAs.", 0, 256, .item = &file },
+        { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, 1000, .item = &word },
+        { "socket_group", RPC_STRING, RPC_OPTIONAL, AT(socket_group), "Who may use the socket.", 1, 255 },
+        { "libvirt_uri", RPC_STRING, RPC_OPTIONAL, AT(libvirt_uri), "In place of the embedded driver.", 1, URL_MAX },
+        { "accelerator", RPC_STRING, RPC_OPTIONAL, AT(accelerator), "How guests run.", .choices = accelerators },
+        { "transport", RPC_STRING, RPC_OPTIONAL, AT(transport), "The channel to a guest.", .choices = transports },
+        { "uid_range", RPC_OBJECT, RPC_OPTIONAL, 0, "Ids for QEMUs and gates.", .fields = uid_range_fields },
+        { "defaults", RPC_OBJECT, RPC_OPTIONAL, AT(defaults), "What a sandbox gets.", .fields = resource_fields },
+        { "limits", RPC_OBJECT, RPC_OPTIONAL, AT(limits), "What a sandbox may ask for.", .fields = resource_fields },
+        { "request_timeout", RPC_DURATION, RPC_OPTIONAL, AT(request_timeout_ms), "Then it is denied.", 100, YEAR_MS },
+        { "session_grant_timeout", RPC_DURATION, RPC_OPTIONAL, AT(session_grant_timeout_ms), "Then it ends.", 100,
+          YEAR_MS },
+        { "idle_timeout", RPC_DURATION, RPC_OPTIONAL, AT(idle_timeout_ms), "Then a sandbox stops.", 0, YEAR_MS },
+        { "audit_size", RPC_SIZE, RPC_OPTIONAL, AT(audit_bytes), "Each owner's audit log.", 4 * KIB, 1024 * GIB },
+        { 0 },
+};
+
+#define refuse(settings, field, error, hint, ...) \
+        (error_format(error, EINVAL, hint, __VA_ARGS__), settings_blame(settings, field, error), -EINVAL)
+
+/* No message quotes the URL, which may hold a password. */
+static int check_url(const Settings *settings, const char *field, const char *url, Error *error) {
+        if (!url)
+                return 0;
+        bool socks = streq(field, "proxy") && starts_with(url, "socks5h://");
+        if (!socks && !starts_with(url, "http://") && !starts_with(url, "https://"))
+                return refuse(settings, field, error, "Write it like https://host.example/path.",
+                              "must start with http:// or https://");
+
+        const char *host = strstr(url, "://") + strlen("://");
+        size_t host_length = strcspn(host, "/");
+        bool plain = !strpbrk(url, "\"#\\") && !strchr(host + host_length, '@');
+        for (const char *c = url; *c; c++)
+                plain = plain && (unsigned char)*c > ' ' && (unsigned char)*c < 0x7f;
+        if (!plain)
+                return refuse(settings, field, error,
+                              "Write such characters in a password as %XX, such as %2F for '/'.",
+                              "has a space or another character that cannot stand there in a URL");
+        if (host_length == 0 || host[host_length - 1] == '@')
+                return refuse(settings, field, error, NULL, "names no host");
+        return 0;
+}
+
+static int check_packages(const Settings *settings, const json_t *packages, Error *error) {
+        for (size_t i = 0; i < json_array_size(packages); i++) {
+                const char *name = json_string_value(json_array_get(packages, i));
+                /* To apt, a name that ends in '-' means "remove it". */
+                if (name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789+-.")] || strchr("+-.", name[0]) ||
+                    ends_with(name, "-")) {
+                        scoped_free char *field = xasprintf("packages[%zu]", i);
+                        return refuse(settings, field, error, "List lower-case names, like this: [htop, make]",
+                                      "'%.100s' is not the name of a Debian package", name);
+                }
+        }
+        return 0;
+}
+
+/* Each of the two is 0 unless the file gives it. */
+static int settle(const Settings *settings, const char *name, uint64_t *value, uint64_t *limit, uint64_t usual,
+                  uint64_t host_has, Error *error) {
+        scoped_free char *field = xasprintf("defaults.%s", name);
+        if (*limit && *value > *limit)
+                return refuse(settings, field, error, "Lower it, or raise the limit.", "is more than limits.%s", name);
+        if (!*limit)
+                *limit = host_has;
+        if (*value > *limit)
+                log_warning("%s: %s is more than this host has, so sandboxes get what it has", settings->path, field);
+        *value = MIN(*value ? *value : usual, *limit);
+        return 0;
+}
+
+static int settle_resources(const Settings *settings, Resources *defaults, Resources *limits, Error *error) {
+        uint64_t cpus = (uint64_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+        uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / MIB * MIB;
+        if (settle(settings, "cpus", &defaults->cpus, &limits->cpus, 2, MIN(cpus, CPUS_MAX), error) < 0 ||
+            settle(settings, "memory", &defaults->memory, &limits->memory, 2 * GIB, MIN(memory, MEMORY_MAX), error) < 0)
+                return -EINVAL;
+        return settle(settings, "disk", &defaults->disk, &limits->disk, 20 * GIB, DISK_MAX, error);
+}
+
+/* The form of the no_proxy variable: commas, and no spaces. The document keeps the result. */
+static const char *join_hosts(json_t *document, const json_t *hosts) {
+        scoped_free char *joined = xstrdup("");
+        for (size_t i = 0; i < json_array_size(hosts); i++) {
+                scoped_free char *text = xstrdup(json_string_value(json_array_get(hosts, i)));
+                char *rest;
+                for (char *host = strtok_r(text, ", \t\n", &rest); host; host = strtok_r(NULL, ", \t\n", &rest)) {
+                        scoped_free char *start = joined;
+                        joined = xasprintf("%s%s%s", start, start[0] ? "," : "", host);
+                }
+        }
+        json_object_set_new(document, "no_proxy", json_string(joined));
+        return json_get_string(document, "no_proxy");
+}
+
+static int check(const Settings *settings, Config *config, Error *error) {
+        if (check_url(settings, "mirror", config->image.mirror, error) < 0 ||
+            check_url(settings, "security_mirror", config->image.security_mirror, error) < 0 ||
+            check_url(settings, "proxy", config->image.proxy, error) < 0 ||
+            check_packages(settings, config->image.packages, error) < 0)
+                return -EINVAL;
+        if (config->first_uid + config->n_uids - 1 > UID_MAX)
+                return refuse(settings, "uid_range", error, NULL, "must end at or below %d", UID_MAX);
+        if (config->libvirt_uri && !starts_with(config->libvirt_uri, "qemu:///") &&
+            !starts_with(config->libvirt_uri, "qemu+unix:///"))
+                return refuse(settings, "libvirt_uri", error, "Use qemu:///system, or leave it out.",
+                              "must name a QEMU driver on this host");
+        return settle_resources(settings, &config->defaults, &config->limits, error);
+}
+
+int config_load(const char *path, Config *config, Error *error) {
+        ConfigFile read = { .config = {
+                                    .socket_group = "sbx",
+                                    .accelerator = "auto",
+                                    .transport = "auto",
+                                    .first_uid = DEFAULT_FIRST_UID,
+                                    .n_uids = 65536,
+                                    .request_timeout_ms = 30 * MINUTE_MS,
+                                    .session_grant_timeout_ms = MINUTE_MS * 60 * 12,
+                                    .idle_timeout_ms = 30 * MINUTE_MS,
+                                    .audit_bytes = 256 * MIB,
+                            } };
+
+        scoped(settings_free) Settings *settings = NULL;
+        int r = settings_read(path ? path : DEFAULT_CONFIG_PATH, config_fields, &read, &settings, error);
+        if (r == -ENOENT && !path)
+                r = settings_parse(DEFAULT_CONFIG_PATH, "", 0, config_fields, &read, &settings, error);
+        if (r < 0 || (r = check(settings, &read.config, error)) < 0)
+                return r;
+
+        if (read.no_proxy)
+                read.config.image.no_proxy = join_hosts(settings->document, read.no_proxy);
+        read.config.document = json_incref(settings->document);
+        *config = read.config;
+        return 0;
+}
+
+void config_clear(Config *config) {
+        json_decref(config->document);
+        *config = (Config){ 0 };
+}
