@@ -30,6 +30,10 @@ size_t rpc_peer_unsent_bytes(const RpcPeer *peer) {
         return peer->output ? evbuffer_get_length(peer->output) : 0;
 }
 
+bool rpc_peer_has_ended(const RpcPeer *peer) {
+        return peer->ending;
+}
+
 void rpc_peer_schedule(RpcPeer *peer) {
         /* A timer, not event_active(), so that the loop polls everybody else in between. */
         if (peer->turn)

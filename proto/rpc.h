@@ -59,6 +59,8 @@ RpcPeer *rpc_peer_new_stream(struct bufferevent *stream, const RpcPeerSpec *spec
 void rpc_peer_free(RpcPeer *peer);
 void *rpc_peer_userdata(const RpcPeer *peer);
 size_t rpc_peer_unsent_bytes(const RpcPeer *peer);
+/* Tells a call that failed with its connection from one that the other end refused. */
+bool rpc_peer_has_ended(const RpcPeer *peer);
 /* Stops or resumes taking in messages, for rate limits. */
 void rpc_peer_pause(RpcPeer *peer, bool paused);
 /* Ends the connection. `closed` follows, from the loop. */
