@@ -7,14 +7,28 @@
 
 struct Host {
         HostSettings settings;
-        pthread_mutex_t libvirt_lock;
-        struct _virConnect *connection; /* NULL until first use */
+        pthread_mutex_t uid_lock; /* held from picking a VM's uids until they are in its record */
 };
 
 #define DISK_FILE_ROOT "root.qcow2"
 #define DISK_FILE_HOME "home.qcow2"
+#define VM_CHANNEL_SOCKET "qemu/channel.sock"
 
 /* Each returns a new string. An empty `name` gives the folder itself. */
 char *vm_path(const Host *host, const Vm *vm, const char *name);
 char *disks_path(const Host *host, const char *id, const char *name);
 char *helper_path(const Host *host, const char *name);
+
+/* The size that a disk really gets when asked for `bytes`. */
+uint64_t disks_round(uint64_t bytes);
+/* Gives a disk to the VM's uid. */
+int disks_lend(const char *path, const Vm *vm, Error *error);
+/* Has an sbx-log under `uid` keep the last of what `source` gives, in a file of the VM's folder. */
+int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, uid_t uid, Error *error);
+/* A pidfd of the VM's gate, or -ESRCH. */
+int gate_watch(const Host *host, const Vm *vm);
+/* The group through which a QEMU opens /dev/kvm, or `otherwise` if it needs none. */
+gid_t kvm_group(gid_t otherwise);
+
+/* How long a killed process gets to be gone. Only one that is stuck in the kernel needs more than a moment. */
+#define KILL_WAIT_MS 15000

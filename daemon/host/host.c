@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "daemon/host/files.h"
-#include "daemon/host/hypervisor.h"
 
 /* A socket's path has 107 bytes. The longest below the state folder is the embedded driver's
  * /libvirt/lib/qemu/domain-NNNNNN-sbx-XXXXXXXXXXXX/monitor.sock. */
@@ -58,17 +57,19 @@ int host_open(const HostSettings *settings, Host **host, Error *error) {
         if (r < 0)
                 return r;
 
+        /* Errors only. libvirt would warn that each VM has "high-privileges", judging by the user that probes QEMU. */
+        setenv("LIBVIRT_DEBUG", "4", false);
+
         *host = xnew(Host);
         (*host)->settings = *settings;
-        pthread_mutex_init(&(*host)->libvirt_lock, NULL);
+        pthread_mutex_init(&(*host)->uid_lock, NULL);
         return 0;
 }
 
 void host_close(Host *host) {
         if (!host)
                 return;
-        hypervisor_close(host);
-        pthread_mutex_destroy(&host->libvirt_lock);
+        pthread_mutex_destroy(&host->uid_lock);
         free(host);
 }
 

@@ -6,16 +6,15 @@
 
 /* Opens libvirt, and returns words such as "libvirt 9.0.0, QEMU 7.2.22, embedded driver". */
 int hypervisor_describe(Host *host, char **description, Error *error);
-void hypervisor_close(Host *host);
+/* The security module that libvirt would confine a domain with: "apparmor", "selinux" or NULL. */
+int hypervisor_security_module(Host *host, const char **module, Error *error);
 
 /* Starts a domain, paused. */
 int hypervisor_create(Host *host, const char *xml, Error *error);
 int hypervisor_resume(Host *host, const Vm *vm, Error *error);
-/* A domain that is not there is fine. */
+/* Also removes its log. A domain that is not there is fine. */
 int hypervisor_destroy(Host *host, const Vm *vm, Error *error);
 int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error);
 /* Only asks. A device that is not there is fine. */
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error);
 int hypervisor_grow_disk(Host *host, const Vm *vm, const char *target, uint64_t bytes, Error *error);
-/* The running domain's XML. */
-int hypervisor_dump(Host *host, const Vm *vm, char **xml, Error *error);

@@ -1,12 +1,24 @@
 host_sources = files(
+        'bounded-log.c',
+        'connection.c',
+        'disks.c',
+        'domain.c',
         'files.c',
+        'folder.c',
         'host.c',
+        'hypervisor.c',
         'image-build.c',
         'image-log.c',
         'image-recipe.c',
         'image.c',
         'initrd.c',
+        'order.c',
         'process.c',
+        'share.c',
+        'virtiofsd.c',
+        'vm-channel.c',
+        'vm-record.c',
+        'vm.c',
 )
 
 host_dependencies = [
@@ -23,3 +35,16 @@ host = declare_dependency(
 
 install_data('image-build-core', install_dir: helper_dir, install_mode: 'rwxr-xr-x')
 unit_tests += [['image', [host]]]
+
+# The helpers are built from the few sources that they need, so that neither loads libvirt.
+executable('sbx-log', 'sbx-log/main.c', 'bounded-log.c',
+           dependencies: proto,
+           install: true,
+           install_dir: helper_dir)
+
+executable('sbx-share',
+           'sbx-share/credentials.c', 'sbx-share/main.c', 'sbx-share/resolve.c', 'sbx-share/serve.c', 'sbx-share/view.c',
+           'bounded-log.c', 'files.c', 'order.c', 'virtiofsd.c',
+           dependencies: [proto, dependency('libcap'), dependency('libseccomp')],
+           install: true,
+           install_dir: helper_dir)

@@ -1,8 +1,9 @@
 #include "daemon/host/process.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -70,6 +71,30 @@ static int spawn(const char *program, const ProcessSetup *setup, pid_t *pid) {
         return -r;
 }
 
+typedef struct InitSpawn {
+        const char *program;
+        const ProcessSetup *setup;
+        pid_t *pid;
+        int result;
+} InitSpawn;
+
+static void *spawn_init_thread(void *argument) {
+        InitSpawn *job = argument;
+        job->result = unshare(CLONE_NEWPID) < 0 ? -errno : spawn(job->program, job->setup, job->pid);
+        return NULL;
+}
+
+/* The namespace for children belongs to a thread, so a thread is spent on it. */
+static int spawn_init(const char *program, const ProcessSetup *setup, pid_t *pid) {
+        InitSpawn job = { .program = program, .setup = setup, .pid = pid };
+        pthread_t thread;
+        int r = pthread_create(&thread, NULL, spawn_init_thread, &job);
+        if (r != 0)
+                return -r;
+        pthread_join(thread, NULL);
+        return job.result;
+}
+
 int process_spawn(const ProcessSetup *setup, pid_t *pid, Error *error) {
         const char *name = setup->argv[0];
         scoped_free char *program = strchr(name, '/') ? xstrdup(name) : process_find_program(name);
@@ -77,8 +102,8 @@ int process_spawn(const ProcessSetup *setup, pid_t *pid, Error *error) {
                 return error_set(error, EIO, "Run `sbxctl doctor` to see what this host lacks.", "%s is not installed",
                                  name);
 
-        pid_t child;
-        int r = spawn(program, setup, &child);
+        pid_t child = 0;
+        int r = setup->as_init ? spawn_init(program, setup, &child) : spawn(program, setup, &child);
         if (r < 0)
                 return error_set(error, EIO, NULL, "cannot start %s: %s", program, strerror(-r));
 
@@ -218,4 +243,56 @@ int process_record_open(const char *path) {
                 return pidfd;
         scoped_free char *identity = process_identity(pid);
         return streq(identity, record) ? fd_move(&pidfd) : -ESRCH;
+}
+
+static bool read_real_uid(pid_t pid, uid_t *uid) {
+        scoped_free char *path = xasprintf("/proc/%d/status", pid), *status = NULL;
+        const char *line = file_read(path, MIB, &status, NULL, NULL) < 0 ? NULL : strstr(status, "\nUid:");
+        if (line)
+                *uid = (uid_t)strtoul(line + strlen("\nUid:"), NULL, 10);
+        return line;
+}
+
+void process_each(ProcessVisitor *visit, void *userdata) {
+        DIR *listing = opendir("/proc");
+        if (!listing)
+                return;
+        for (const struct dirent *entry; (entry = readdir(listing));) {
+                pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+                uid_t uid;
+                if (pid > 0 && read_real_uid(pid, &uid) && visit(pid, uid, userdata))
+                        break;
+        }
+        closedir(listing);
+}
+
+typedef struct Search {
+        uid_t uid;
+        const char *file, *mark;
+        pid_t pid;
+        int pidfd;
+} Search;
+
+static bool search_visit(pid_t pid, uid_t uid, void *userdata) {
+        Search *search = userdata;
+        if (uid != search->uid)
+                return false;
+
+        scoped_fd pidfd = process_open(pid);
+        scoped_free char *path = xasprintf("/proc/%d/%s", pid, search->file), *text = NULL;
+        size_t size;
+        if (pidfd < 0 || file_read(path, MIB, &text, &size, NULL) < 0 ||
+            !memmem(text, size, search->mark, strlen(search->mark)))
+                return false;
+        search->pid = pid;
+        search->pidfd = fd_move(&pidfd);
+        return true;
+}
+
+int process_search(uid_t uid, const char *file, const char *mark, pid_t *pid) {
+        Search search = { .uid = uid, .file = file, .mark = mark, .pidfd = -ESRCH };
+        process_each(search_visit, &search);
+        if (pid)
+                *pid = search.pid;
+        return search.pidfd;
 }

@@ -13,6 +13,7 @@ typedef struct ProcessSetup {
         const char *const *env;  /* NULL: only PATH and LC_ALL */
         const int *fds;          /* become 0, 1, 2, 3 and so on; -1 stands for /dev/null */
         size_t n_fds;
+        bool as_init; /* PID 1 of a new namespace: once it has ended, so has all that it started */
 } ProcessSetup;
 
 /* Returns a pidfd. The child must later be given to process_reap() or process_abandon(). `pid` may be NULL. */
@@ -36,6 +37,12 @@ int process_record_write(const char *path, pid_t pid, Error *error);
 int process_record_open(const char *path);
 /* A pidfd of a process that has not ended, or -ESRCH. */
 int process_open(pid_t pid);
+
+typedef bool ProcessVisitor(pid_t pid, uid_t uid, void *userdata);
+/* Calls `visit` with each process and its real uid, until that returns true. */
+void process_each(ProcessVisitor *visit, void *userdata);
+/* A pidfd of the process of this uid whose "cmdline" or "environ" holds `mark`, or -ESRCH. `pid` may be NULL. */
+int process_search(uid_t uid, const char *file, const char *mark, pid_t *pid);
 
 /* Starts a thread that takes no signals. Returns 0 or a negative errno. */
 int thread_start_detached(void *(*body)(void *), void *argument);

@@ -1,0 +1,143 @@
+#include "daemon/host/disks.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/host/files.h"
+#include "daemon/host/host-private.h"
+#include "daemon/host/process.h"
+#include "proto/guest.h"
+#include "proto/log.h"
+
+#define TOOL_TIMEOUT_MS (120 * 1000)
+/* A folder that only root can enter, for a disk that is not finished. */
+#define DRAFTS "drafts"
+
+uint64_t disks_round(uint64_t bytes) {
+        return (bytes + MIB - 1) / MIB * MIB;
+}
+
+static int drafts_open(const Host *host, const char *id, Error *error) {
+        scoped_free char *folder = disks_path(host, id, ""), *drafts = disks_path(host, id, DRAFTS);
+        int r = files_make_folder(folder, 0711, error);
+        if (r == 0)
+                r = files_remove_tree(drafts, error);
+        return r < 0 ? r : files_make_folder(drafts, 0700, error);
+}
+
+static int sync_path(const char *path) {
+        scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+        return fd < 0 ? -1 : fsync(fd);
+}
+
+/* Puts the draft in its place if `result` says that it is whole, and clears away the rest. */
+static int drafts_close(const Host *host, const char *id, const char *draft, const char *name, int result,
+                        Error *error) {
+        scoped_free char *folder = disks_path(host, id, ""), *path = disks_path(host, id, name);
+        if (result == 0 &&
+            (chmod(draft, 0600) < 0 || sync_path(draft) < 0 || rename(draft, path) < 0 || sync_path(folder) < 0))
+                result = error_system(error, errno, "cannot make %s", path);
+
+        scoped_free char *drafts = disks_path(host, id, DRAFTS);
+        files_remove_tree(drafts, NULL);
+        return result;
+}
+
+static int make_file_system(const char *path, uint64_t bytes, Error *error) {
+        scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0)
+                return error_system(error, errno, "cannot make a disk of %llu MiB", (unsigned long long)(bytes / MIB));
+
+        /* The file is one hole, so the journal needs no zeroing. */
+        const char *argv[] = { "mke2fs",
+                               "-q",
+                               "-F",
+                               "-t",
+                               "ext4",
+                               "-m",
+                               "0",
+                               "-L",
+                               GUEST_DISK_HOME,
+                               "-E",
+                               "lazy_itable_init=1,lazy_journal_init=1",
+                               path,
+                               NULL };
+        return process_run(argv, TOOL_TIMEOUT_MS, error);
+}
+
+int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error) {
+        scoped_free char *raw = disks_path(host, id, DRAFTS "/home.raw");
+        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_HOME);
+        const char *argv[] = { "qemu-img", "convert", "-q", "-f", "raw", "-O", "qcow2", raw, draft, NULL };
+
+        int r = drafts_open(host, id, error);
+        if (r == 0)
+                r = make_file_system(raw, disks_round(bytes), error);
+        if (r == 0)
+                r = process_run(argv, TOOL_TIMEOUT_MS, error);
+        return drafts_close(host, id, draft, DISK_FILE_HOME, r, error);
+}
+
+int disks_create_root(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error) {
+        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_ROOT);
+        scoped_free char *size = xasprintf("%llu", (unsigned long long)disks_round(MAX(bytes, image->root_size)));
+        const char *argv[] = { "qemu-img", "create", "-q",        "-f",  "qcow2", "-F",
+                               "raw",      "-b",     image->root, draft, size,    NULL };
+
+        int r = drafts_open(host, id, error);
+        if (r == 0)
+                r = process_run(argv, TOOL_TIMEOUT_MS, error);
+        return drafts_close(host, id, draft, DISK_FILE_ROOT, r, error);
+}
+
+static bool measure(const Host *host, const char *id, const char *name, uint64_t *bytes) {
+        scoped_free char *path = disks_path(host, id, name);
+        struct stat status;
+        if (stat(path, &status) < 0)
+                return errno != ENOENT && errno != ENOTDIR; /* a disk that cannot be measured is not one to replace */
+        *bytes = (uint64_t)status.st_blocks * 512;
+        return true;
+}
+
+DisksUsage disks_usage(Host *host, const char *id) {
+        DisksUsage usage = { 0 };
+        usage.has_root = measure(host, id, DISK_FILE_ROOT, &usage.root_bytes);
+        usage.has_home = measure(host, id, DISK_FILE_HOME, &usage.home_bytes);
+        return usage;
+}
+
+/* The mode is set anew, since the last holder could have changed it. */
+static int give(const char *path, uid_t uid) {
+        return chown(path, uid, uid) < 0 || chmod(path, 0600) < 0 ? -errno : 0;
+}
+
+int disks_lend(const char *path, const Vm *vm, Error *error) {
+        int r = give(path, vm->uid);
+        return r < 0 ? error_system(error, r, "cannot use the disk %s", path) : 0;
+}
+
+void disks_reclaim(Host *host, const char *id) {
+        static const char *const names[] = { DISK_FILE_ROOT, DISK_FILE_HOME };
+        for (size_t i = 0; i < N_ELEMENTS(names); i++) {
+                scoped_free char *path = disks_path(host, id, names[i]);
+                int r = give(path, 0);
+                if (r < 0 && r != -ENOENT)
+                        log_warning("cannot take back %s: %s", path, strerror(-r));
+        }
+}
+
+int disks_remove(Host *host, const char *id, Error *error) {
+        /* An empty id would name the disks of every sandbox. */
+        if (!id_is_valid(id))
+                return error_set(error, EINVAL, NULL, "\"%s\" is not the id of a sandbox", id);
+        scoped_free char *folder = disks_path(host, id, "");
+        return files_remove_tree(folder, error);
+}
+
+int disks_list(Host *host, char (**ids)[ID_SIZE], size_t *count, Error *error) {
+        scoped_free char *folder = xasprintf("%s/disks", host->settings.state_dir);
+        return files_list_ids(folder, ids, count, error);
+}

@@ -1,0 +1,27 @@
+/* The XML that describes a VM and its devices to libvirt. Pure functions; each returns a new string. */
+#pragma once
+
+#include "daemon/host/vm.h"
+
+#define DOMAIN_TARGET_ROOT "vda"
+#define DOMAIN_TARGET_HOME "vdb"
+
+typedef struct DomainSpec {
+        const Vm *vm;
+        gid_t gid;
+        unsigned cpus;
+        uint64_t memory_bytes;
+        const char *kernel, *initrd;
+        const char *root_disk, *image_disk;
+        const char *console_socket;
+        const char *channel_socket;  /* used without vsock */
+        const char *security_module; /* one to opt out of, or NULL */
+} DomainSpec;
+
+char *domain_name(const Vm *vm);
+/* The uid is already unique on the host, and so serves as the VM's vsock address too. */
+unsigned domain_vsock_address(const Vm *vm);
+char *domain_xml(const DomainSpec *spec);
+char *domain_home_xml(const char *path);
+char *domain_share_alias(const char *id);
+char *domain_share_xml(const char *id, const char *socket_path);

@@ -1,0 +1,219 @@
+/* libvirt waits for a stuck QEMU for ever, so each call runs on a thread of its own, which its caller can leave behind.
+ * That thread ends when the QEMU is killed. */
+#include "daemon/host/hypervisor.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "daemon/host/connection.h"
+#include "daemon/host/domain.h"
+#include "daemon/host/process.h"
+
+#define CREATE_TIMEOUT_S 180 /* the first one also probes QEMU */
+#define CALL_TIMEOUT_S 60
+
+typedef struct Call Call;
+/* Returns a negative number if libvirt has set an error. `domain` is NULL in a call that is about no VM. */
+typedef int Operation(Call *call, virConnectPtr connection, virDomainPtr domain);
+
+typedef struct Request {
+        Operation *operation;
+        const char *failure; /* static */
+        const Vm *vm;
+        const char *text;
+        uint64_t bytes;
+        bool may_be_gone;
+        unsigned timeout_s;
+} Request;
+
+/* Owns all that it points to, since it may outlive the caller. */
+struct Call {
+        Operation *operation;
+        const char *failure;
+        char *uri, *root, *domain, *text, *answer;
+        uint64_t bytes;
+        bool may_be_gone;
+        int result;
+        Error error;
+        sem_t done;
+        atomic_int references;
+};
+
+static void call_unref(Call *call) {
+        if (atomic_fetch_sub(&call->references, 1) > 1)
+                return;
+        sem_destroy(&call->done);
+        free(call->uri);
+        free(call->root);
+        free(call->domain);
+        free(call->text);
+        free(call->answer);
+        free(call);
+}
+DEFINE_SCOPED(Call, call_unref);
+
+static int call_perform(Call *call) {
+        virConnectPtr connection;
+        int r = connection_get(call->uri, call->root, &connection, &call->error);
+        if (r < 0)
+                return r;
+
+        virDomainPtr domain = call->domain ? virDomainLookupByName(connection, call->domain) : NULL;
+        if ((call->domain && !domain) || call->operation(call, connection, domain) < 0) {
+                int code = virGetLastErrorCode();
+                bool gone = code == VIR_ERR_NO_DOMAIN || code == VIR_ERR_DEVICE_MISSING ||
+                            code == VIR_ERR_OPERATION_INVALID; /* the domain has just stopped */
+                r = gone && call->may_be_gone ? 0 : connection_error(&call->error, call->failure);
+        }
+        if (domain)
+                virDomainFree(domain);
+        virConnectClose(connection);
+        return r;
+}
+
+static void *call_thread(void *argument) {
+        scoped(call_unref) Call *call = argument;
+        call->result = call_perform(call);
+        sem_post(&call->done);
+        return NULL;
+}
+
+static int ask(Host *host, const Request *request, char **answer, Error *error) {
+        const HostSettings *settings = host_settings(host);
+        scoped(call_unref) Call *call = xnew(Call);
+        *call = (Call){
+                .operation = request->operation,
+                .failure = request->failure,
+                .uri = xstrdup(settings->libvirt_uri),
+                .root = xasprintf("%s/libvirt", settings->state_dir),
+                .domain = request->vm ? domain_name(request->vm) : NULL,
+                .text = xstrdup(request->text),
+                .bytes = request->bytes,
+                .may_be_gone = request->may_be_gone,
+                .references = 2,
+        };
+        sem_init(&call->done, 0, 0);
+        int r = thread_start_detached(call_thread, call);
+        if (r < 0) {
+                call->references = 1;
+                return error_system(error, r, "%s", request->failure);
+        }
+
+        unsigned timeout_s = request->timeout_s ? request->timeout_s : CALL_TIMEOUT_S;
+        struct timespec deadline;
+        clock_gettime(CLOCK_MONOTONIC, &deadline);
+        deadline.tv_sec += timeout_s;
+        while (sem_clockwait(&call->done, CLOCK_MONOTONIC, &deadline) < 0)
+                if (errno != EINTR)
+                        return error_set(error, ETIMEDOUT, "Restart the sandbox.",
+                                         "%s: libvirt did not answer within %u s", request->failure, timeout_s);
+        if (call->result < 0)
+                return error_copy(error, &call->error);
+        if (answer)
+                *answer = ptr_move(&call->answer);
+        return 0;
+}
+
+static int describe(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        unsigned long libvirt, qemu;
+        if (virConnectGetLibVersion(connection, &libvirt) < 0 || virConnectGetVersion(connection, &qemu) < 0)
+                return -1;
+        call->answer = xasprintf("libvirt %lu.%lu.%lu, QEMU %lu.%lu.%lu, %s", libvirt / 1000000, libvirt / 1000 % 1000,
+                                 libvirt % 1000, qemu / 1000000, qemu / 1000 % 1000, qemu % 1000,
+                                 call->uri ? call->uri : "embedded driver");
+        return 0;
+}
+
+int hypervisor_describe(Host *host, char **description, Error *error) {
+        return ask(host, &(Request){ describe, "libvirt cannot use QEMU" }, description, error);
+}
+
+static int read_security_model(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        virSecurityModel model = { 0 };
+        if (virNodeGetSecurityModel(connection, &model) < 0)
+                return -1;
+        call->answer = xstrdup(model.model);
+        return 0;
+}
+
+int hypervisor_security_module(Host *host, const char **module, Error *error) {
+        scoped_free char *model = NULL;
+        if (host_settings(host)->libvirt_uri) {
+                int r = ask(host, &(Request){ read_security_model, "libvirt cannot use QEMU" }, &model, error);
+                if (r < 0)
+                        return r;
+        }
+        *module = streq(model, "apparmor") ? "apparmor" : streq(model, "selinux") ? "selinux" : NULL;
+        return 0;
+}
+
+static int create(Call *call, virConnectPtr connection, virDomainPtr unused) {
+        virDomainPtr domain = virDomainCreateXML(connection, call->text, VIR_DOMAIN_START_PAUSED);
+        return domain ? virDomainFree(domain) : -1;
+}
+
+int hypervisor_create(Host *host, const char *xml, Error *error) {
+        Request request = { create, "cannot start the VM", .text = xml, .timeout_s = CREATE_TIMEOUT_S };
+        return ask(host, &request, NULL, error);
+}
+
+static int resume(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        return virDomainResume(domain);
+}
+
+int hypervisor_resume(Host *host, const Vm *vm, Error *error) {
+        return ask(host, &(Request){ resume, "cannot start the VM", vm }, NULL, error);
+}
+
+static int destroy(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        return virDomainDestroy(domain);
+}
+
+int hypervisor_destroy(Host *host, const Vm *vm, Error *error) {
+        int r = ask(host, &(Request){ destroy, "cannot remove the VM", vm, .may_be_gone = true }, NULL, error);
+
+        /* A libvirtd rotates its own logs, but the embedded driver would keep one for every VM there ever was. */
+        scoped_free char *name = domain_name(vm);
+        scoped_free char *log = xasprintf("%s/libvirt/log/qemu/%s.log", host_settings(host)->state_dir, name);
+        unlink(log);
+        return r;
+}
+
+static int attach(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        return virDomainAttachDeviceFlags(domain, call->text, VIR_DOMAIN_AFFECT_LIVE);
+}
+
+int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error) {
+        return ask(host, &(Request){ attach, "cannot add a device to the VM", vm, xml }, NULL, error);
+}
+
+static int detach(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        /* libvirt has no error code of its own for an unknown alias. */
+        scoped_free char *xml = virDomainGetXMLDesc(domain, 0);
+        scoped_free char *element = xasprintf("<alias name='%s'/>", call->text);
+        if (!xml)
+                return -1;
+        return strstr(xml, element) ? virDomainDetachDeviceAlias(domain, call->text, VIR_DOMAIN_AFFECT_LIVE) : 0;
+}
+
+int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error) {
+        Request request = { detach, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
+        return ask(host, &request, NULL, error);
+}
+
+static int grow_disk(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        virDomainBlockInfo disk;
+        if (virDomainGetBlockInfo(domain, call->text, &disk, 0) < 0)
+                return -1;
+        if (disk.capacity >= call->bytes)
+                return 0;
+        return virDomainBlockResize(domain, call->text, call->bytes, VIR_DOMAIN_BLOCK_RESIZE_BYTES);
+}
+
+int hypervisor_grow_disk(Host *host, const Vm *vm, const char *target, uint64_t bytes, Error *error) {
+        return ask(host, &(Request){ grow_disk, "cannot grow a disk", vm, target, bytes }, NULL, error);
+}

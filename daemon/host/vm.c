@@ -1,0 +1,155 @@
+/* Boots a VM, finds its QEMU again, and ends it. */
+#include "daemon/host/vm.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "daemon/host/domain.h"
+#include "daemon/host/files.h"
+#include "daemon/host/host-private.h"
+#include "daemon/host/hypervisor.h"
+#include "daemon/host/process.h"
+#include "daemon/host/share.h"
+#include "proto/io.h"
+#include "proto/log.h"
+
+#define QEMU_RECORD "qemu.pid"
+#define CONSOLE_LOG "console.log"
+#define CONSOLE_TAIL_BYTES 600 /* fits in an error */
+
+/* Anybody can choose a command line, but not this uid. */
+static int qemu_search(const Vm *vm, pid_t *pid) {
+        scoped_free char *name = domain_name(vm), *mark = xasprintf("guest=%s,", name);
+        return process_search(vm->uid, "cmdline", mark, pid);
+}
+
+int vm_watch(Host *host, const Vm *vm) {
+        /* There is no record if sbxd was killed while libvirt started QEMU. */
+        scoped_free char *record = vm_path(host, vm, QEMU_RECORD);
+        return access(record, F_OK) == 0 ? process_record_open(record) : qemu_search(vm, NULL);
+}
+
+static int record_qemu(const Host *host, const Vm *vm, Error *error) {
+        pid_t pid;
+        scoped_fd pidfd = qemu_search(vm, &pid);
+        if (pidfd < 0)
+                return error_set(error, EIO, "libvirt must run on this host and see the same processes as sbxd.",
+                                 "cannot find the QEMU that libvirt started");
+        scoped_free char *record = vm_path(host, vm, QEMU_RECORD);
+        return process_record_write(record, pid, error);
+}
+
+int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, uid_t uid, Error *error) {
+        scoped_free char *path = vm_path(host, vm, name);
+        scoped_fd log = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        if (log < 0)
+                return error_system(error, errno, "cannot write %s", path);
+
+        scoped_free char *program = helper_path(host, "sbx-log"), *number = xasprintf("%u", uid);
+        ProcessSetup setup = {
+                .argv = (const char *[]){ program, number, NULL },
+                .fds = (int[]){ source, log },
+                .n_fds = 2,
+        };
+        scoped_fd pidfd = process_spawn(&setup, NULL, error);
+        if (pidfd < 0)
+                return pidfd;
+        process_abandon(pidfd); /* it leaves when its source ends */
+        return 0;
+}
+
+static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const char *console, Error *error) {
+        scoped_free char *disk = disks_path(host, boot->disks_id, DISK_FILE_ROOT);
+        scoped_free char *channel = vm_path(host, vm, VM_CHANNEL_SOCKET);
+        DomainSpec spec = {
+                .vm = vm,
+                .gid = vm->kvm ? kvm_group(vm->uid) : vm->uid,
+                .cpus = boot->cpus,
+                .memory_bytes = boot->memory_bytes,
+                .kernel = boot->image->kernel,
+                .initrd = boot->initrd,
+                .root_disk = disk,
+                .image_disk = boot->image->root,
+                .console_socket = console,
+                .channel_socket = channel,
+        };
+        int r = hypervisor_security_module(host, &spec.security_module, error);
+        if (r == 0)
+                r = disks_lend(disk, vm, error);
+        if (r < 0)
+                return r;
+
+        scoped_free char *xml = domain_xml(&spec);
+        return hypervisor_create(host, xml, error);
+}
+
+int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {
+        scoped_free char *console_path = vm_path(host, vm, "qemu/console.sock");
+        int r = create_domain(host, vm, boot, console_path, error);
+        if (r == 0)
+                r = record_qemu(host, vm, error);
+        if (r < 0)
+                return r;
+
+        /* The guest is still paused, so the log misses nothing. */
+        scoped_fd console = unix_connect(console_path, error);
+        if (console < 0)
+                return console;
+        r = vm_keep_log(host, vm, CONSOLE_LOG, console, vm->uid, error);
+        return r < 0 ? r : hypervisor_resume(host, vm, error);
+}
+
+int vm_plug_home(Host *host, const Vm *vm, const char *disks_id, Error *error) {
+        scoped_free char *disk = disks_path(host, disks_id, DISK_FILE_HOME), *xml = domain_home_xml(disk);
+        int r = disks_lend(disk, vm, error);
+        return r < 0 ? r : hypervisor_attach(host, vm, xml, error);
+}
+
+int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error) {
+        int r = hypervisor_grow_disk(host, vm, DOMAIN_TARGET_ROOT, disks_round(bytes), error);
+        return r < 0 ? r : hypervisor_grow_disk(host, vm, DOMAIN_TARGET_HOME, disks_round(bytes), error);
+}
+
+char *vm_console_tail(Host *host, const Vm *vm) {
+        scoped_free char *path = vm_path(host, vm, CONSOLE_LOG);
+        return file_read_tail(path, CONSOLE_TAIL_BYTES);
+}
+
+void vm_kill(Host *host, const Vm *vm) {
+        scoped_free char(*shares)[ID_SIZE] = NULL;
+        size_t n_shares = 0, count = 0;
+        Error error;
+        if (share_list(host, vm, &shares, &n_shares, &error) < 0)
+                log_warning("%s", error.message);
+
+        /* QEMU goes first, so that nobody sees a live VM lose its helpers. All are signalled before any is awaited. */
+        scoped_free int *pidfds = xcalloc(n_shares + 2, sizeof(int));
+        pidfds[count++] = vm_watch(host, vm);
+        pidfds[count++] = gate_watch(host, vm);
+        for (size_t i = 0; i < n_shares; i++)
+                pidfds[count++] = share_watch(host, vm, shares[i]);
+        for (size_t i = 0; i < count; i++)
+                if (pidfds[i] >= 0)
+                        process_signal(pidfds[i], SIGKILL);
+
+        uint64_t deadline = now_monotonic_ms() + KILL_WAIT_MS;
+        for (size_t i = 0; i < count; i++) {
+                uint64_t now = now_monotonic_ms();
+                if (pidfds[i] >= 0 && !process_wait(pidfds[i], now < deadline ? (unsigned)(deadline - now) : 0))
+                        log_warning("a process of VM %s was killed, but is stuck in the kernel", vm->id);
+                fd_close(&pidfds[i]);
+        }
+}
+
+void vm_remove(Host *host, const Vm *vm) {
+        vm_kill(host, vm);
+
+        /* A transient domain goes with its QEMU, so a failure here leaves nothing that lasts. */
+        Error error;
+        if (hypervisor_destroy(host, vm, &error) < 0)
+                log_warning("VM %s: %s", vm->id, error.message);
+        scoped_free char *folder = vm_path(host, vm, "");
+        if (files_remove_tree(folder, &error) < 0)
+                log_warning("%s", error.message);
+}
