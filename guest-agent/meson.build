@@ -1,0 +1,44 @@
+# One static program, since it starts in an initramfs and outlives upgrades of the guest's libraries. Sanitizers
+# cannot be linked statically, so it has its own build of proto.
+agent_testable_sources = files('account.c', 'modes.c', 'ring.c', 'screen.c')
+
+# libevent can resolve names, which the agent never asks of it, and a static C library cannot do without NSS modules.
+agent_link_args = ['-static']
+foreach symbol : ['getaddrinfo', 'getprotobynumber', 'getservbyname']
+        agent_link_args += '-Wl,--wrap=@0@,--defsym=__wrap_@0@=abort'.format(symbol)
+endforeach
+
+executable('sbx-agent',
+           agent_testable_sources,
+           proto_sources,
+           files(
+                   'boot.c',
+                   'child.c',
+                   'client.c',
+                   'commands.c',
+                   'console.c',
+                   'disk.c',
+                   'folders.c',
+                   'inodes.c',
+                   'keeper.c',
+                   'kept.c',
+                   'link.c',
+                   'local.c',
+                   'machine.c',
+                   'main.c',
+                   'mountpoint.c',
+                   'mounts.c',
+                   'session.c',
+                   'spawn.c',
+                   'tree.c',
+                   'view.c',
+           ),
+           include_directories: top_include,
+           dependencies: [dependency('libevent_core', static: true),
+                          dependency('jansson', static: true),
+                          dependency('vterm', static: true)],
+           link_args: agent_link_args,
+           pie: false,
+           override_options: ['b_sanitize=none', 'b_pie=false'],
+           install: true,
+           install_dir: helper_dir)

@@ -30,6 +30,7 @@
         X(REQUEST_WAITERS, 16, "Callers that wait on one merged request. Further ones are denied.")                   \
         X(REQUESTS_PER_MINUTE, 60, "Requests that one sandbox may make, on average. Further ones are denied.")        \
         X(REASON_BYTES, 1000, "The reason that an agent gives for a request.")                                        \
+        X(AGENT_CALLERS, 64, "sbx-agent commands that wait in one guest. A further one fails.")                       \
         X(GUEST_CALLS_PER_SECOND, 100, "Messages from a guest that reach sbxd. Further ones are refused or wait.")    \
         X(GUEST_QUESTIONS, 100, "Unanswered calls of one guest. Further ones are refused.")                           \
         X(GUEST_MESSAGE_BYTES, 256 << 10, "One message from a guest. A longer one closes its channel.")               \

@@ -1,0 +1,20 @@
+/* The guest's user and host name, in the files of /etc. A static program has no NSS, and useradd would slow the
+ * boot, so these read and write the files themselves. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/error.h"
+
+/* Writes only what differs, so that a sandbox with a full disk still starts. */
+void account_install(const char *hostname, uid_t uid, gid_t gid);
+/* Gives a new home disk to the user, with the files of /etc/skel. */
+int account_prepare_home(uid_t uid, gid_t gid, Error *error);
+
+/* What /etc says of a user now: the login shell, and `gid` with the groups that name them. */
+char *account_shell(const char *name);
+size_t account_groups(const char *name, gid_t gid, gid_t *groups, size_t max);
+
+/* `text` with `line` as its first or last line, in place of those that start with `key`. */
+char *lines_replace(const char *text, const char *key, const char *line, bool first);
+bool lines_contain(const char *text, const char *prefix);

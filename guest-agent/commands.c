@@ -1,0 +1,241 @@
+#include "guest-agent/commands.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest-agent/agent.h"
+#include "proto/io.h"
+#include "proto/limits.h"
+#include "proto/log.h"
+#include "proto/path.h"
+#include "proto/rpc.h"
+
+#define EXIT_USAGE 2
+
+enum {
+        OPTION_HELP = 'h',
+        OPTION_RW = 256,
+        OPTION_REASON,
+        OPTION_JSON
+};
+
+typedef struct Arguments {
+        const char *operand, *reason;
+        bool writable, json, help;
+} Arguments;
+
+typedef struct Command {
+        const char *name;
+        const char *operand; /* NULL if it takes none */
+        const char *options_usage, *summary;
+        struct option options[4];
+        int (*run)(const Arguments *arguments);
+} Command;
+
+DEFINE_SCOPED(FILE, fclose);
+
+static int report(const Error *error) {
+        log_error("%s", error->message);
+        if (error->hint[0])
+                log_info("%s", error->hint);
+        return EXIT_FAILURE;
+}
+
+#define usage_error(...) (log_error(__VA_ARGS__), log_info("See `sbx-agent --help`."), EXIT_USAGE)
+
+/* Takes over `params`. Returns the connection on which the answer comes; closing it withdraws the call. */
+static FILE *call_send(const char *method, json_t *params, Error *error) {
+        json_auto_t *call = json_pack("{ss si ss so}", "jsonrpc", "2.0", "id", 1, "method", method, "params", params);
+        scoped_free char *text = must(json_dumps(call, JSON_COMPACT));
+        scoped_free char *line = xasprintf("%s\n", text);
+        scoped_fd fd = unix_connect(AGENT_SOCKET, error);
+        if (fd < 0) {
+                error_format(error, error->code, "This command works only inside a sandbox.", "%s", error->message);
+                return NULL;
+        }
+
+        /* A failure shows when the answer is read. */
+        signal(SIGPIPE, SIG_IGN);
+        write_all(fd, line, strlen(line));
+        signal(SIGPIPE, SIG_DFL);
+        return must(fdopen(fd_move(&fd), "r"));
+}
+
+static int call_receive(FILE *connection, json_t **result, Error *error) {
+        scoped_free char *line = NULL;
+        size_t room = 0;
+        ssize_t size = getline(&line, &room, connection);
+        if (size <= 0)
+                return error_set(error, ECONNRESET, "Too many sbx-agent commands may be waiting.",
+                                 "the guest agent closed the connection");
+
+        json_auto_t *reply = NULL;
+        int r = rpc_parse(line, (size_t)size, &reply, error);
+        if (r < 0)
+                return r;
+        if (json_object_get(reply, "error"))
+                return rpc_error_from_json(json_object_get(reply, "error"), error);
+        *result = json_incref(json_object_get(reply, "result"));
+        return 0;
+}
+
+static const char *access_name(bool writable) {
+        return writable ? "writable" : "read-only";
+}
+
+static int run_request_folder(const Arguments *arguments) {
+        Error error;
+        scoped_free char *cwd = getcwd(NULL, 0);
+        if (!arguments->operand[0])
+                return usage_error("the path is empty");
+        if (!cwd && arguments->operand[0] != '/')
+                return usage_error("the current folder is gone, so the path must be absolute");
+        scoped_free char *path = path_absolute(cwd, arguments->operand);
+        const char *reason = arguments->reason ? arguments->reason : "";
+        if (!text_is_utf8(path) || !text_is_utf8(reason))
+                return usage_error("the path and the reason must be valid UTF-8");
+        if (strlen(path) > LIMIT_PATH_BYTES)
+                return usage_error("the path is longer than %d bytes", LIMIT_PATH_BYTES);
+        if (strlen(reason) > LIMIT_REASON_BYTES)
+                return usage_error("the reason is longer than %d bytes", LIMIT_REASON_BYTES);
+
+        json_t *params =
+                json_pack("{ss sb ss*}", "path", path, "writable", arguments->writable, "reason", arguments->reason);
+        scoped(fclose) FILE *connection = call_send("folder.request", params, &error);
+        if (!connection)
+                return report(&error);
+        log_info("waiting for the user to approve %s (%s); Ctrl-C withdraws the request", path,
+                 access_name(arguments->writable));
+
+        json_auto_t *answer = NULL;
+        if (call_receive(connection, &answer, &error) < 0)
+                return report(&error);
+        if (!json_get_bool(answer, "granted")) {
+                log_info("%s was not granted", path);
+                return EXIT_FAILURE;
+        }
+        const char *granted = json_get_string(answer, "path");
+        scoped_free char *shown = text_escape(granted ? granted : path);
+        printf("Granted: %s (%s)\n", shown, access_name(json_get_bool(answer, "writable")));
+        return EXIT_SUCCESS;
+}
+
+static void status_print(const json_t *status) {
+        const json_t *grants = json_object_get(status, "grants"), *requests = json_object_get(status, "requests");
+        scoped_free char *name = text_escape(json_get_string(status, "name"));
+        size_t i;
+        json_t *item;
+
+        printf("Sandbox: %s\nFolders:%s\n", name, json_array_size(grants) ? "" : " none");
+        json_array_foreach(grants, i, item) {
+                scoped_free char *path = text_escape(json_get_string(item, "path"));
+                printf("  %s (%s)\n", path, access_name(json_get_bool(item, "writable")));
+        }
+        printf("Waiting requests:%s\n", json_array_size(requests) ? "" : " none");
+        json_array_foreach(requests, i, item) {
+                scoped_free char *kind = text_escape(json_get_string(item, "kind"));
+                scoped_free char *target = text_escape(json_get_string(item, "target"));
+                printf("  %s %s\n", kind, target);
+        }
+}
+
+static int run_status(const Arguments *arguments) {
+        Error error;
+        json_auto_t *status = NULL;
+        scoped(fclose) FILE *connection = call_send("sandbox.status", json_object(), &error);
+        if (!connection || call_receive(connection, &status, &error) < 0)
+                return report(&error);
+
+        if (arguments->json) {
+                json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+                putchar('\n');
+        } else {
+                status_print(status);
+        }
+        return EXIT_SUCCESS;
+}
+
+static const Command commands[] = {
+        { "request-folder",
+          "PATH",
+          "[--rw] [--reason TEXT]",
+          "Asks the user for a folder of the host, read-only unless --rw is given, and waits.\n"
+          "      Exits 0 once the folder is mounted at the same path, and 1 if it is not granted.",
+          { { "rw", no_argument, NULL, OPTION_RW },
+            { "reason", required_argument, NULL, OPTION_REASON },
+            { "help", no_argument, NULL, OPTION_HELP } },
+          run_request_folder },
+        { "status",
+          NULL,
+          "[--json]",
+          "Shows this sandbox's name, its folders, and the requests that are waiting.",
+          { { "json", no_argument, NULL, OPTION_JSON }, { "help", no_argument, NULL, OPTION_HELP } },
+          run_status },
+};
+
+static void help_print(FILE *out) {
+        fputs("Usage: sbx-agent COMMAND\n\nAsks the host for more, from inside a sandbox.\n\n", out);
+        for (const Command *command = commands; command < commands + N_ELEMENTS(commands); command++)
+                fprintf(out, "  %s %s%s%s\n      %s\n", command->name, command->operand ? command->operand : "",
+                        command->operand ? " " : "", command->options_usage, command->summary);
+}
+
+/* Returns 0 or EXIT_USAGE. argv[0] is the command's name. */
+static int arguments_parse(const Command *command, int argc, char **argv, Arguments *arguments) {
+        for (int option; (option = getopt_long(argc, argv, ":h", command->options, NULL)) >= 0;)
+                if (option == OPTION_RW)
+                        arguments->writable = true;
+                else if (option == OPTION_REASON)
+                        arguments->reason = optarg;
+                else if (option == OPTION_JSON)
+                        arguments->json = true;
+                else if (option == OPTION_HELP)
+                        arguments->help = true;
+                else if (option == ':')
+                        return usage_error("%s needs a value", argv[optind - 1]);
+                else if (optopt > 0 && optopt < OPTION_RW)
+                        return usage_error("%s has no option -%c", command->name, optopt);
+                else
+                        return usage_error("%s has no option %s", command->name, argv[optind - 1]);
+
+        if (command->operand && optind < argc)
+                arguments->operand = argv[optind++];
+        if (command->operand && !arguments->operand && !arguments->help)
+                return usage_error("%s needs a %s", command->name, command->operand);
+        return optind < argc ? usage_error("unexpected argument '%s'", argv[optind]) : 0;
+}
+
+static int command_run(const Command *command, int argc, char **argv) {
+        Arguments arguments = { 0 };
+        int status = arguments_parse(command, argc, argv, &arguments);
+        if (status != 0)
+                return status;
+        if (!arguments.help)
+                return command->run(&arguments);
+        help_print(stdout);
+        return EXIT_SUCCESS;
+}
+
+int commands_run(int argc, char **argv) {
+        if (argc < 2 || streq(argv[1], "--help") || streq(argv[1], "-h") || streq(argv[1], "help")) {
+                help_print(argc < 2 ? stderr : stdout);
+                return argc < 2 ? EXIT_USAGE : EXIT_SUCCESS;
+        }
+        if (streq(argv[1], "--version")) {
+                puts("sbx-agent " SBX_VERSION);
+                return EXIT_SUCCESS;
+        }
+
+        const char *names[N_ELEMENTS(commands) + 1] = { 0 };
+        for (size_t i = 0; i < N_ELEMENTS(commands); i++) {
+                names[i] = commands[i].name;
+                if (streq(argv[1], names[i]))
+                        return command_run(&commands[i], argc - 1, argv + 1);
+        }
+        const char *meant = text_suggest(argv[1], names);
+        return meant ? usage_error("no command '%s'; did you mean '%s'?", argv[1], meant)
+                     : usage_error("no command '%s'", argv[1]);
+}

@@ -1,0 +1,211 @@
+#include "guest-agent/machine.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "guest-agent/account.h"
+#include "guest-agent/agent.h"
+#include "guest-agent/boot.h"
+#include "guest-agent/child.h"
+#include "guest-agent/disk.h"
+#include "guest-agent/kept.h"
+#include "guest-agent/mountpoint.h"
+#include "guest-agent/mounts.h"
+#include "guest-agent/session.h"
+#include "guest-agent/view.h"
+#include "proto/guest.h"
+#include "proto/limits.h"
+#include "proto/log.h"
+
+#define SETUP_TIMEOUT_MS 120000
+#define GROW_TIMEOUT_MS 600000
+#define FLUSH_TIMEOUT_MS 120000
+#define SHUTDOWN_GRACE_MS 3000
+#define SHUTDOWN_KILL_MS 2000
+#define SHUTDOWN_POLL_MS 20
+#define WAITERS_MAX 8
+
+typedef struct Setup {
+        const char *hostname;
+        uint64_t uid, gid, time_ms;
+} Setup;
+
+/* Calls that wait for one piece of work: sbxd repeats a call when the channel breaks under it. */
+typedef struct Waiters {
+        RpcCall *calls[WAITERS_MAX];
+        size_t count;
+} Waiters;
+
+static struct {
+        Error boot_error;
+        bool ready, stopping;
+        char hostname[LIMIT_NAME_BYTES + 1];
+        uid_t uid;
+        gid_t gid;
+        int state_fd;
+        Waiters setup, shutdown;
+        struct event *shutdown_timer;
+        uint64_t shutdown_started_ms;
+} machine = { .state_fd = -1 };
+
+void machine_boot(void) {
+        if (boot(&machine.boot_error) < 0) {
+                log_error("%s", machine.boot_error.message);
+                return;
+        }
+        machine.boot_error.code = 0;
+        mkdir(AGENT_STATE, 0700);
+        machine.state_fd = job_share_fd(open(AGENT_STATE, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+        mounts_init();
+        kept_init();
+}
+
+int machine_check_ready(Error *error) {
+        if (machine.stopping)
+                return error_set(error, EBUSY, NULL, "the guest is shutting down");
+        return machine.ready ? 0 : error_set(error, EBUSY, NULL, "the guest is not set up yet");
+}
+
+uid_t machine_uid(void) {
+        return machine.uid;
+}
+
+gid_t machine_gid(void) {
+        return machine.gid;
+}
+
+int machine_state_fd(void) {
+        return machine.state_fd;
+}
+
+static int waiters_add(Waiters *waiters, RpcCall *call, Error *error) {
+        if (waiters->count == WAITERS_MAX)
+                return error_set(error, EBUSY, NULL, "the guest is still busy with %s", rpc_call_method(call)->name);
+        waiters->calls[waiters->count++] = call;
+        return RPC_LATER;
+}
+
+static void waiters_answer(Waiters *waiters, const Error *error) {
+        while (waiters->count > 0)
+                rpc_call_finish(waiters->calls[--waiters->count], error ? -error->code : 0, NULL, error);
+}
+
+static int grow_disks(void *userdata, Error *error) {
+        int r = view_enter(view_bare(), error);
+        if (r < 0)
+                return r;
+        int root = disk_grow(GUEST_DISK_ROOT, "/", error);
+        int home = disk_grow(GUEST_DISK_HOME, GUEST_HOME, error);
+        return MIN(root, home);
+}
+
+static bool home_is_mounted(void) {
+        struct stat root, home;
+        return stat("/", &root) == 0 && stat(GUEST_HOME, &home) == 0 && root.st_dev != home.st_dev;
+}
+
+static int set_up(void *userdata, Error *error) {
+        /* First, since the home disk is still on its way. */
+        account_install(machine.hostname, machine.uid, machine.gid);
+
+        mkdir(GUEST_HOME, 0755);
+        int r = home_is_mounted() ? 0 : disk_mount(GUEST_DISK_HOME, GUEST_HOME, error);
+        if (r < 0)
+                return r;
+        mountpoints_remove_stale();
+        return account_prepare_home(machine.uid, machine.gid, error);
+}
+
+static void on_set_up(const Error *error, void *userdata) {
+        Error failure;
+        if (!error && views_init(&failure) < 0)
+                error = &failure;
+        machine.ready = !error;
+        waiters_answer(&machine.setup, error);
+        if (machine.ready && !machine.stopping)
+                job_start(grow_disks, NULL, NULL, GROW_TIMEOUT_MS);
+}
+
+static int handle_setup(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Setup *setup = params;
+        if (machine.boot_error.code)
+                return error_copy(error, &machine.boot_error);
+        if (machine.stopping)
+                return machine_check_ready(error);
+
+        struct timeval now = timeval_from_ms(setup->time_ms);
+        if (settimeofday(&now, NULL) < 0 || sethostname(setup->hostname, strlen(setup->hostname)) < 0)
+                return error_system(error, errno, "cannot set the guest's clock and name");
+        if (machine.ready) {
+                job_start(grow_disks, NULL, NULL, GROW_TIMEOUT_MS);
+                return 0;
+        }
+
+        if (machine.setup.count == 0) {
+                snprintf(machine.hostname, sizeof(machine.hostname), "%s", setup->hostname);
+                machine.uid = (uid_t)setup->uid;
+                machine.gid = (gid_t)setup->gid;
+                job_start(set_up, on_set_up, NULL, SETUP_TIMEOUT_MS);
+        }
+        return waiters_add(&machine.setup, call, error);
+}
+
+static int close_disks(void *userdata, Error *error) {
+        int r = view_bare() ? view_enter(view_bare(), error) : 0;
+        if (r < 0)
+                return r;
+        int home = home_is_mounted() ? disk_close(GUEST_HOME, error) : 0;
+        int root = disk_close("/", error);
+        return MIN(root, home);
+}
+
+static void on_disks_closed(const Error *error, void *userdata) {
+        waiters_answer(&machine.shutdown, error);
+}
+
+static void on_shutdown_poll(evutil_socket_t fd, short what, void *userdata) {
+        uint64_t elapsed_ms = now_monotonic_ms() - machine.shutdown_started_ms;
+        if (elapsed_ms >= SHUTDOWN_GRACE_MS)
+                kill(-1, SIGKILL);
+        if ((children_remain() || sessions_running() > 0) && elapsed_ms < SHUTDOWN_GRACE_MS + SHUTDOWN_KILL_MS) {
+                timer_start(machine.shutdown_timer, SHUTDOWN_POLL_MS);
+                return;
+        }
+        sessions_abandon();
+        event_clear(&machine.shutdown_timer);
+        job_start(close_disks, on_disks_closed, NULL, FLUSH_TIMEOUT_MS);
+}
+
+static int handle_shutdown(RpcCall *call, const void *params, json_t **result, Error *error) {
+        if (machine.boot_error.code)
+                return 0;
+        if (machine.shutdown.count == 0) {
+                machine.stopping = true;
+                machine.shutdown_started_ms = now_monotonic_ms();
+                sessions_terminate();
+                kill(-1, SIGTERM);
+                kill(-1, SIGCONT);
+                machine.shutdown_timer = must(evtimer_new(agent_loop, on_shutdown_poll, NULL));
+                timer_start(machine.shutdown_timer, 0);
+        }
+        return waiters_add(&machine.shutdown, call, error);
+}
+
+static const RpcField setup_fields[] = {
+        { "hostname", RPC_NAME, RPC_REQUIRED, offsetof(Setup, hostname), "The guest's host name." },
+        { "uid", RPC_UINT, RPC_REQUIRED, offsetof(Setup, uid), "The user's uid.", 0, UINT32_MAX - 1 },
+        { "gid", RPC_UINT, RPC_REQUIRED, offsetof(Setup, gid), "The user's gid.", 0, UINT32_MAX - 1 },
+        { "time_ms", RPC_UINT, RPC_REQUIRED, offsetof(Setup, time_ms), "The host's clock." },
+        { 0 },
+};
+
+const RpcMethod machine_methods[] = {
+        { "guest.setup", handle_setup, setup_fields, sizeof(Setup), "Takes on a sandbox's identity and home disk." },
+        { "guest.shutdown", handle_shutdown, NULL, 0, "Ends every process and leaves both disks clean." },
+        { 0 },
+};

@@ -1,0 +1,128 @@
+#include "guest-agent/mounts.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "guest-agent/agent.h"
+#include "guest-agent/child.h"
+#include "proto/log.h"
+#include "proto/path.h"
+
+#define SHARES AGENT_RUN "/shares"
+#define LIFTED AGENT_RUN "/lifted"
+#define DEVICE_WAIT_MS 20000
+
+void mounts_init(void) {
+        /* The one place whose mounts propagate, so that every view can bind from it. */
+        if (mkdir(LIFTED, 0700) < 0 || mkdir(SHARES, 0700) < 0 || mount(SHARES, SHARES, NULL, MS_BIND, NULL) < 0 ||
+            mount(NULL, SHARES, NULL, MS_SHARED, NULL) < 0)
+                log_error("cannot set up " SHARES ": %s", strerror(errno));
+}
+
+static char *place_of(const char *base, const Folder *folder) {
+        return xasprintf("%s/%s", base, folder->tag);
+}
+
+static int try_mount(void *userdata, Error *error) {
+        const Folder *folder = userdata;
+        scoped_free char *share = place_of(SHARES, folder);
+        if (mount(folder->tag, share, "virtiofs", MS_NOSUID | MS_NODEV | (folder->writable ? 0 : MS_RDONLY), NULL) == 0)
+                return 0;
+        if (errno == EINVAL || errno == ENOENT) /* an unknown tag */
+                return error_set(error, EAGAIN, NULL, "its device did not appear in the guest");
+        return error_system(error, errno, "the guest refused its device");
+}
+
+int share_mount(const Folder *folder, Error *error) {
+        scoped_free char *share = place_of(SHARES, folder);
+        scoped_free char *lifted = place_of(LIFTED, folder);
+        mkdir(share, 0700);
+        mkdir(lifted, 0700);
+        int r = retry_for(DEVICE_WAIT_MS, try_mount, (void *)folder, error);
+        if (r < 0)
+                return r;
+
+        struct stat status;
+        return stat(share, &status) < 0 ? error_system(error, errno, "its file server does not work") : 0;
+}
+
+int share_unmount(const Folder *folder, Error *error) {
+        scoped_free char *share = place_of(SHARES, folder);
+        scoped_free char *lifted = place_of(LIFTED, folder);
+        rmdir(lifted);
+        umount2(share, MNT_DETACH);
+        return rmdir(share) < 0 && errno != ENOENT ? error_system(error, errno, "cannot remove %s", share) : 0;
+}
+
+/* Asks the kernel only, never the server of the mount itself. */
+static bool mount_root_stat(const char *path, struct statx *status) {
+        return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, status) == 0 &&
+               (status->stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+static bool is_on_top(const Folder *folder) {
+        scoped_free char *share = place_of(SHARES, folder);
+        struct statx ours, found;
+        return mount_root_stat(share, &ours) && mount_root_stat(folder->path, &found) &&
+               ours.stx_dev_major == found.stx_dev_major && ours.stx_dev_minor == found.stx_dev_minor;
+}
+
+static bool is_above(const View *view, const Folder *later, const Folder *folder) {
+        return (!later->only || later->only == view) && path_within(later->path, folder->path);
+}
+
+static void lift_above(const View *view, const Folder *folder) {
+        const Folder *later = folder;
+        while (TAILQ_NEXT(later, link))
+                later = TAILQ_NEXT(later, link);
+
+        for (; later != folder; later = TAILQ_PREV(later, FolderList, link)) {
+                scoped_free char *lifted = place_of(LIFTED, later);
+                if (is_above(view, later, folder) && is_on_top(later) &&
+                    mount(later->path, lifted, NULL, MS_MOVE, NULL) < 0)
+                        umount2(later->path, MNT_DETACH);
+        }
+}
+
+static int put_in_place(const Folder *folder, Error *error) {
+        scoped_free char *share = place_of(SHARES, folder);
+        scoped_free char *lifted = place_of(LIFTED, folder);
+        if (is_on_top(folder) || mount(lifted, folder->path, NULL, MS_MOVE, NULL) == 0)
+                return 0;
+
+        /* A bind joins the peer group of its source, and what is mounted inside would show in every view. */
+        if (mount(share, folder->path, NULL, MS_BIND, NULL) < 0 ||
+            mount(NULL, folder->path, NULL, MS_PRIVATE, NULL) < 0)
+                return error_system(error, errno, "cannot bind %s in the guest", folder->path);
+        return 0;
+}
+
+static int put_back_above(const View *view, const Folder *folder, Error *error) {
+        int r = 0;
+        for (const Folder *later = TAILQ_NEXT(folder, link); later; later = TAILQ_NEXT(later, link))
+                if (is_above(view, later, folder) && put_in_place(later, error) < 0)
+                        r = -error->code;
+        return r;
+}
+
+int layer_add(const View *view, const Folder *folder, Error *error) {
+        lift_above(view, folder);
+        int r = put_in_place(folder, error);
+        int above = put_back_above(view, folder, error);
+        return MIN(r, above);
+}
+
+int layer_remove(const View *view, const Folder *folder, bool lift, Error *error) {
+        if (lift)
+                lift_above(view, folder);
+        for (const Folder *later = TAILQ_NEXT(folder, link); later && !lift; later = TAILQ_NEXT(later, link))
+                if (streq(later->path, folder->path) && is_above(view, later, folder) && !is_on_top(folder))
+                        umount2(folder->path, MNT_DETACH);
+
+        if (is_on_top(folder))
+                umount2(folder->path, MNT_DETACH);
+        return put_back_above(view, folder, error);
+}
