@@ -3,6 +3,7 @@ host_sources = files(
         'connection.c',
         'disks.c',
         'domain.c',
+        'doctor.c',
         'files.c',
         'folder.c',
         'host.c',
