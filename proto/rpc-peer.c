@@ -12,6 +12,7 @@
 #define MESSAGES_PER_TURN 16 /* so that one busy connection cannot starve the rest */
 #define PAUSE_AT_UNSENT_BYTES (64 * KIB)
 #define UNSENT_MESSAGES_MAX 8
+#define HANG_UP_CHECK_MS 500
 
 typedef union FdControl {
         struct cmsghdr header;
@@ -102,6 +103,17 @@ static ssize_t send_some(RpcPeer *peer) {
         return n;
 }
 
+static bool receive(RpcPeer *peer);
+
+/* The other end may have said why before it left, as sbxd does to a connection past the limit. */
+static void hear_last_words(RpcPeer *peer) {
+        while (evbuffer_get_length(peer->input) < message_max(peer) && receive(peer))
+                continue;
+        peer->input_ended = true;
+        evbuffer_drain(peer->output, evbuffer_get_length(peer->output));
+        rpc_peer_schedule(peer);
+}
+
 static void flush(RpcPeer *peer) {
         while (evbuffer_get_length(peer->output) > 0) {
                 ssize_t n = send_some(peer);
@@ -110,7 +122,10 @@ static void flush(RpcPeer *peer) {
                         return;
                 }
                 if (n < 0) {
-                        abort_with(peer, ENOTCONN, "the connection closed");
+                        if (peer->spec->server_only)
+                                abort_with(peer, ENOTCONN, "the connection closed");
+                        else
+                                hear_last_words(peer);
                         return;
                 }
                 peer->sent += (size_t)n;
@@ -179,7 +194,8 @@ static void keep_fds(RpcPeer *peer, struct msghdr *message) {
         }
 }
 
-static void receive(RpcPeer *peer) {
+/* Returns whether anything came. */
+static bool receive(RpcPeer *peer) {
         char buffer[READ_BYTES];
         FdControl control;
         struct msghdr message = { .msg_iov = &(struct iovec){ buffer, sizeof(buffer) }, .msg_iovlen = 1 };
@@ -195,6 +211,7 @@ static void receive(RpcPeer *peer) {
         } else if (n == 0 || (errno != EAGAIN && errno != EINTR)) {
                 peer->input_ended = true;
         }
+        return n > 0;
 }
 
 static void refuse_long_message(RpcPeer *peer) {
@@ -305,6 +322,11 @@ static void take_turn(RpcPeer *unreferenced) {
         if (more && takes_messages(peer))
                 rpc_peer_schedule(peer);
         set_reading(peer, !more && !peer->input_ended);
+
+        /* After a half-close, no event tells of the hang-up that should cancel the waiting calls. */
+        struct timeval wait = timeval_from_ms(HANG_UP_CHECK_MS);
+        if (peer->input_ended && !evtimer_pending(peer->turn, NULL))
+                evtimer_add(peer->turn, &wait);
 }
 
 static void on_turn(evutil_socket_t fd, short what, void *userdata) {
@@ -377,7 +399,7 @@ void rpc_peer_unref(RpcPeer *peer) {
 }
 
 void rpc_peer_free(RpcPeer *peer) {
-        if (!peer)
+        if (!peer || !peer->turn) /* a callback of the first call may make a second */
                 return;
         abort_with(peer, ENOTCONN, "the connection closed");
         peer->ended = true;
