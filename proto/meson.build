@@ -31,3 +31,5 @@ yaml_settings = declare_dependency(
                                   dependencies: [proto, libyaml]),
         dependencies: [proto, libyaml])
 unit_tests += [['yaml', [yaml_settings]]]
+
+unit_tests += [['channel', [proto]], ['proto', [proto]], ['rpc', [proto]], ['schema', [proto]]]

@@ -30,7 +30,7 @@ static int allow_calls(scmp_filter_ctx filter) {
 
                 { SCMP_SYS(accept4), EQUALS(0, GATE_LISTEN_FD) }, /* sbxd comes back */
                 { SCMP_SYS(recvmsg) },                            /* its messages, and descriptors with them */
-                { SCMP_SYS(sendmsg), LACKS(3, MSG_FASTOPEN) },    /* messages to it; that flag would connect */
+                { SCMP_SYS(sendmsg), LACKS(2, MSG_FASTOPEN) },    /* messages to it; that flag would connect */
                 { SCMP_SYS(read) },                               /* the channel and clients */
                 { SCMP_SYS(writev) },                             /* the same */
                 { SCMP_SYS(write) },                              /* the log */
