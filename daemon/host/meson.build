@@ -49,3 +49,5 @@ executable('sbx-share',
            dependencies: [proto, dependency('libcap'), dependency('libseccomp')],
            install: true,
            install_dir: helper_dir)
+
+unit_tests += [['host', [host]]]
