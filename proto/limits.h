@@ -35,6 +35,8 @@
         X(GUEST_QUESTIONS, 100, "Unanswered calls of one guest. Further ones are refused.")                           \
         X(GUEST_MESSAGE_BYTES, 256 << 10, "One message from a guest. A longer one closes its channel.")               \
         X(GATE_MEMORY_BYTES, 1 << 30, "Memory of a gate. Beyond it the gate ends, and sbxd starts another.")          \
+        X(TERMINAL_STRING_BYTES, 128 << 10, "A clipboard write or link sent to a terminal. A longer one is dropped.") \
+        X(TYPEAHEAD_BYTES, 4 << 20, "Keys that a session has not read. Further ones wait 10 s, then are dropped.")    \
         X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                 \
         X(IMAGE_BUILD_MINUTES, 120, "The build of an image. It is then stopped.")                                     \
         X(CA_FILE_BYTES, 4 << 20, "A file of CA certificates.")                                                       \
