@@ -1,0 +1,106 @@
+/* Reading and checking the log of decisions. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "client/command.h"
+#include "client/print.h"
+
+static void print_row(const json_t *row) {
+        const char *sandbox = text_of(row, "sandbox"), *by = text_of(row, "by"), *target = text_of(row, "target"),
+                   *detail = text_of(row, "detail");
+        uint64_t count = json_get_uint(row, "count");
+        scoped_free char *repeats = count > 1 ? xasprintf("  (%" PRIu64 " times)", count) : xstrdup("");
+        /* The detail of a question is the reason that the agent gave. */
+        scoped_free char *note = !*detail ? xstrdup("")
+                                 : streq(text_of(row, "decision"), "ask")
+                                         ? xasprintf("  the agent says: \"%s\"", detail)
+                                         : xasprintf("  (%s)", detail);
+
+        /* What a guest can choose comes last, where it cannot pass for another column. */
+        print_line("%4" PRIu64 "  %s  %-12s  %-9s  %-5s  %-8s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
+                   text_of(row, "time"), *sandbox ? sandbox : "-", text_of(row, "gate"), text_of(row, "decision"),
+                   text_of(row, "action"), *by ? by : "-", target, repeats, note);
+}
+
+/* Prints the rows after *last, and moves it on. */
+static int print_new_rows(const Invocation *invocation, uint64_t *last, Error *error) {
+        for (;;) {
+                json_auto_t *page = NULL;
+                json_t *params = json_pack("{ss* sb sI}", "sandbox", invocation->sandbox, "denied",
+                                           option_given(invocation, "denied"), "after", (json_int_t)*last);
+                int r = link_call(invocation->link, "audit.list", params, &page, error);
+                if (r < 0)
+                        return r;
+
+                size_t i;
+                json_t *row;
+                json_array_foreach(json_object_get(page, "rows"), i, row) {
+                        if (option_given(invocation, "json"))
+                                print_json(row, true);
+                        else
+                                print_row(row);
+                        *last = json_get_uint(row, "seq");
+                }
+                if (fflush(stdout) != 0)
+                        return error_system(error, errno, "cannot write the output");
+                if (!json_is_integer(json_object_get(page, "next")))
+                        return 0;
+                *last = json_get_uint(page, "next");
+        }
+}
+
+/* An event only says when to list again, so no row is missed or repeated, even across a restart of sbxd. */
+static int follow(const Invocation *invocation, uint64_t *last, Error *error) {
+        int r = link_call(invocation->link, "events.subscribe", json_pack("{s[s]}", "types", "audit"), NULL, error);
+        while (r == 0) {
+                r = print_new_rows(invocation, last, error);
+                if (r == 0)
+                        r = link_wait_event(invocation->link, error);
+        }
+        return r;
+}
+
+static int verify(const Invocation *invocation, Error *error) {
+        if (invocation->sandbox || option_given(invocation, "denied") || option_given(invocation, "follow"))
+                return error_usage(error, NULL,
+                                   "--verify checks the whole log, so it takes no NAME, --denied or --follow");
+
+        json_auto_t *result = NULL;
+        int r = link_call(invocation->link, "audit.verify", NULL, &result, error);
+        if (r == 0 && option_given(invocation, "json"))
+                print_json(result, true);
+        else if (r == 0)
+                print_line("The log is intact. Rows checked: %" PRIu64 ".", json_get_uint(result, "rows"));
+        return r;
+}
+
+static int command_log(Invocation *invocation, Error *error) {
+        uint64_t last = 0;
+        if (option_given(invocation, "verify"))
+                return verify(invocation, error);
+        if (!option_given(invocation, "follow"))
+                return print_new_rows(invocation, &last, error);
+
+        int r;
+        do
+                r = follow(invocation, &last, error);
+        while (link_recover(invocation->link, error));
+        return r;
+}
+
+static const Option log_options[] = {
+        { "denied", 0, NULL, "Only what was refused." },
+        { "follow", 'f', NULL, "Go on printing decisions as they are made." },
+        { "verify", 0, NULL, "Check the log's chain of hashes instead." },
+        { 0 },
+};
+
+/* clang-format off */
+const Command audit_commands[] = {
+        { "log", command_log, "[NAME] [--denied] [--follow] [--verify] [--json]", 0, 1, COMMAND_NAMES_SANDBOX,
+          { log_options, json_options },
+          "Show each decision, oldest first.",
+          "With --json, each line is one object." },
+        { 0 },
+};
+/* clang-format on */

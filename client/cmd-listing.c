@@ -1,0 +1,146 @@
+/* Commands that show sandboxes. */
+#include <inttypes.h>
+
+#include "client/command.h"
+#include "client/lookup.h"
+#include "client/print.h"
+#include "proto/units.h"
+
+static const char *text_or_dash(const json_t *object, const char *key) {
+        const char *text = text_of(object, key);
+        return *text ? text : "-";
+}
+
+static int command_ls(Invocation *invocation, Error *error) {
+        json_auto_t *sandboxes = NULL, *table = json_array();
+        int r = link_call(invocation->link, "sandbox.list", NULL, &sandboxes, error);
+        if (r < 0)
+                return r;
+        if (option_given(invocation, "json")) {
+                print_json(sandboxes, false);
+                return 0;
+        }
+
+        size_t i;
+        json_t *sandbox;
+        table_add(table, "NAME", "STATE", "DISK", "SESSIONS", "REQUESTS", "WORKSPACE", "LABEL", NULL);
+        json_array_foreach(sandboxes, i, sandbox) {
+                scoped_free char *sessions = xasprintf("%" PRIu64, json_get_uint(sandbox, "running_sessions"));
+                scoped_free char *requests = xasprintf("%" PRIu64, json_get_uint(sandbox, "waiting_requests"));
+                table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"),
+                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests,
+                          text_or_dash(sandbox, "workspace"), text_of(sandbox, "label"), NULL);
+        }
+        table_print(table, "", true);
+        return 0;
+}
+
+static void add_if_set(json_t *table, const char *title, const json_t *sandbox, const char *key) {
+        if (*text_of(sandbox, key))
+                table_add(table, title, text_of(sandbox, key), NULL);
+}
+
+static void print_facts(const json_t *sandbox) {
+        json_auto_t *table = json_array();
+        scoped_free char *cpus = xasprintf("%" PRIu64, json_get_uint(sandbox, "cpus"));
+        scoped_free char *disk = xasprintf("%s used (root %s, home %s), limit %s",
+                                           size_format(json_get_uint(sandbox, "disk_bytes")).text,
+                                           size_format(json_get_uint(sandbox, "root_disk_bytes")).text,
+                                           size_format(json_get_uint(sandbox, "home_disk_bytes")).text,
+                                           size_format(json_get_uint(sandbox, "disk_limit_bytes")).text);
+        scoped_free char *requests =
+                xasprintf("%" PRIu64 " waiting; see `sbxctl requests`", json_get_uint(sandbox, "waiting_requests"));
+
+        add_if_set(table, "Name:", sandbox, "name");
+        add_if_set(table, "Label:", sandbox, "label");
+        add_if_set(table, "State:", sandbox, "state");
+        add_if_set(table, "Problem:", sandbox, "problem");
+        add_if_set(table, "Created:", sandbox, "created");
+        add_if_set(table, "Image:", sandbox, "image");
+        add_if_set(table, "Runs under:", sandbox, "accelerator");
+        add_if_set(table, "Channel:", sandbox, "transport");
+        table_add(table, "Processors:", cpus, NULL);
+        table_add(table, "Memory:", size_format(json_get_uint(sandbox, "memory_bytes")).text, NULL);
+        table_add(table, "Disk:", disk, NULL);
+        if (json_get_bool(sandbox, "restart_needed"))
+                table_add(table, "Pending:", "new processors, memory or disk size wait for a restart", NULL);
+        if (json_get_bool(sandbox, "ephemeral"))
+                table_add(table, "Temporary:", "removed once its sessions have ended", NULL);
+        if (json_get_uint(sandbox, "waiting_requests") > 0)
+                table_add(table, "Requests:", requests, NULL);
+        table_print(table, "", false);
+}
+
+static void print_section(const char *title, const json_t *table) {
+        print_line("%s", "");
+        print_line("%s:%s", title, json_array_size(table) > 0 ? "" : " none");
+        table_print(table, "  ", false);
+}
+
+static void print_grants(const json_t *grants) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *grant;
+        json_array_foreach(grants, i, grant) {
+                const char *session = json_get_string(grant, "session");
+                scoped_free char *span = session                             ? xasprintf("session %s", session)
+                                         : json_get_bool(grant, "workspace") ? xstrdup("workspace")
+                                         : json_get_bool(grant, "kept")      ? xstrdup("kept")
+                                                                             : xstrdup("temporary");
+                table_add(table, access_words(json_get_bool(grant, "writable")), span,
+                          json_get_bool(grant, "live") ? "mounted" : "not mounted", text_of(grant, "path"), NULL);
+        }
+        print_section("Folders", table);
+}
+
+static void print_env(json_t *env) {
+        json_auto_t *table = json_array();
+        const char *name;
+        json_t *value;
+        json_object_foreach(env, name, value) {
+                scoped_free char *assignment = xasprintf("%s=%s", name, text_of(env, name));
+                table_add(table, assignment, NULL);
+        }
+        print_section("Variables", table);
+}
+
+static void print_sessions(const json_t *sessions) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *session;
+        json_array_foreach(sessions, i, session) {
+                scoped_free char *command = session_command_text(session);
+                scoped_free char *state = json_is_integer(json_object_get(session, "status"))
+                                                  ? xasprintf("exited %" PRIu64, json_get_uint(session, "status"))
+                                                  : xstrdup(text_of(session, "state"));
+                table_add(table, text_of(session, "id"), state, json_get_bool(session, "tty") ? "terminal" : "pipes",
+                          text_of(session, "started"), command, NULL);
+        }
+        print_section("Sessions", table);
+}
+
+static int command_show(Invocation *invocation, Error *error) {
+        json_auto_t *sandbox = NULL;
+        int r = lookup_sandbox(invocation->link, invocation->sandbox, &sandbox, error);
+        if (r < 0)
+                return r;
+        if (option_given(invocation, "json")) {
+                print_json(sandbox, false);
+                return 0;
+        }
+        print_facts(sandbox);
+        print_grants(json_object_get(sandbox, "grants"));
+        print_env(json_object_get(sandbox, "env"));
+        print_sessions(json_object_get(sandbox, "sessions"));
+        return 0;
+}
+
+/* clang-format off */
+const Command listing_commands[] = {
+        { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
+          "List your sandboxes." },
+        { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
+          "Show a sandbox's state, disks, folders and sessions." },
+        { 0 },
+};
+/* clang-format on */

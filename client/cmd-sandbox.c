@@ -1,0 +1,130 @@
+/* Commands that make, change and remove sandboxes. */
+#include "client/describe.h"
+#include "client/lookup.h"
+#include "client/print.h"
+#include "client/settings.h"
+#include "client/worktree.h"
+#include "proto/units.h"
+
+static json_t *named(const Invocation *invocation) {
+        return json_pack("{ss}", "sandbox", invocation->sandbox);
+}
+
+static int command_create(Invocation *invocation, Error *error) {
+        json_auto_t *params = json_object(), *sandbox = NULL;
+        if (!streq(invocation->operands[0], "."))
+                json_object_set_new(params, "name", json_string(invocation->operands[0]));
+
+        int r = settings_parse(invocation, params, error);
+        if (r == 0)
+                r = settings_complete_for_creation(params, error);
+        if (r == 0)
+                r = link_call(invocation->link, "sandbox.create", json_incref(params), &sandbox, error);
+        if (r < 0)
+                return r;
+        print_line("%s", text_of(sandbox, "name"));
+        return worktree_offer(invocation->link, sandbox, true, error);
+}
+
+static int boot(Invocation *invocation, const char *method, Error *error) {
+        json_auto_t *sandbox = NULL;
+        int r = link_call_slow(invocation->link, method, named(invocation), &sandbox, error);
+        if (r == 0)
+                say_if_emulated(sandbox);
+        return r;
+}
+
+static int command_start(Invocation *invocation, Error *error) {
+        return boot(invocation, "sandbox.start", error);
+}
+
+static int command_restart(Invocation *invocation, Error *error) {
+        return boot(invocation, "sandbox.restart", error);
+}
+
+static int command_stop(Invocation *invocation, Error *error) {
+        return link_call(invocation->link, "sandbox.stop", named(invocation), NULL, error);
+}
+
+static int command_set(Invocation *invocation, Error *error) {
+        json_auto_t *settings = json_object(), *sandbox = NULL;
+        int r = settings_parse(invocation, settings, error);
+        if (r < 0)
+                return r;
+        if (json_object_size(settings) == 0)
+                return error_usage(error, NULL, "no setting was given");
+        return settings_apply(invocation->link, invocation->sandbox, settings, &sandbox, error);
+}
+
+static void say_what_would_be_lost(const json_t *sandbox) {
+        size_t i;
+        json_t *item;
+        say("Removing %s deletes, for good:", text_of(sandbox, "name"));
+        say("  its root disk (%s): installed packages, and every file outside its home and shared folders",
+            size_format(json_get_uint(sandbox, "root_disk_bytes")).text);
+        say("  its home disk (%s): all that is in the guest's home folder, such as logins and history",
+            size_format(json_get_uint(sandbox, "home_disk_bytes")).text);
+        say("  its settings and grants, and the kept output of its sessions");
+        json_array_foreach(json_object_get(sandbox, "sessions"), i, item) {
+                scoped_free char *command = session_command_text(item);
+                if (is_running(item))
+                        say("  the running session %s: %s", text_of(item, "id"), command);
+        }
+        json_array_foreach(json_object_get(sandbox, "grants"), i, item) {
+                if (i == 0)
+                        say("These folders of the host are kept:");
+                say("  %s", text_of(item, "path"));
+        }
+}
+
+static int confirm_removal(Invocation *invocation, Error *error) {
+        const char *name = invocation->sandbox;
+        json_auto_t *sandbox = NULL;
+        int r = lookup_sandbox(invocation->link, name, &sandbox, error);
+        if (r < 0)
+                return r;
+
+        say_what_would_be_lost(sandbox);
+        if (is_running(sandbox))
+                return error_set(error, EBUSY, "Stop it first, or use `sbxctl rm -f` (--force).", "%s is running",
+                                 name);
+        if (!ask(false, "Remove %s?", name))
+                return error_set(error, ECANCELED, user_is_present() ? NULL : "`sbxctl rm -f` does not ask.",
+                                 "%s was not removed", name);
+        return 0;
+}
+
+static int command_rm(Invocation *invocation, Error *error) {
+        bool force = option_given(invocation, "force");
+        int r = force ? 0 : confirm_removal(invocation, error);
+        if (r < 0)
+                return r;
+        return link_call(invocation->link, "sandbox.remove",
+                         json_pack("{ss sb}", "sandbox", invocation->sandbox, "force", force), NULL, error);
+}
+
+static const Option rm_options[] = {
+        { "force", 'f', NULL, "Do not ask, and remove it even if it is running." },
+        { 0 },
+};
+
+/* clang-format off */
+const Command sandbox_commands[] = {
+        { "create", command_create, "NAME [SETTINGS]", 1, 1, 0, { setting_options },
+          "Make a sandbox. It is stopped, and costs no CPU or memory." },
+        { "start", command_start, "NAME", 1, 1, COMMAND_NAMES_SANDBOX, { 0 },
+          "Start a sandbox." },
+        { "stop", command_stop, "NAME", 1, 1, COMMAND_NAMES_SANDBOX, { 0 },
+          "Stop a sandbox. Its sessions end, and its disks are kept." },
+        { "restart", command_restart, "NAME", 1, 1, COMMAND_NAMES_SANDBOX, { 0 },
+          "Stop a sandbox and start it again." },
+        { "set", command_set, "NAME [SETTINGS]", 1, 1, COMMAND_NAMES_SANDBOX,
+          { setting_options, setting_removal_options },
+          "Change a sandbox's settings.",
+          "Folders change at once, variables for new sessions, and processors, memory and disk at the next start." },
+        { "rm", command_rm, "[-f] NAME", 1, 1, COMMAND_NAMES_SANDBOX, { rm_options },
+          "Remove a sandbox and its disks.",
+          "Says what would be lost, and asks. Shared folders are never deleted." },
+        { 0 },
+};
+/* clang-format on */

@@ -1,0 +1,124 @@
+#include "client/lookup.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "client/command.h"
+#include "client/print.h"
+#include "proto/limits.h"
+#include "proto/path.h"
+
+int lookup_path(const char *typed, char **path, Error *error) {
+        char here[LIMIT_PATH_BYTES + 1] = "/";
+        const char *home = getenv("HOME");
+        if (!typed[0])
+                return error_usage(error, NULL, "a path is empty");
+
+        /* A shell leaves the tilde in --mount=~/specs. */
+        bool in_home = home && home[0] == '/' && starts_with(typed, "~/");
+        if (!in_home && typed[0] != '/' && !getcwd(here, sizeof(here)))
+                return error_system(error, errno, "cannot find the current folder");
+
+        scoped_free char *absolute = in_home ? path_absolute(home, typed + 2) : path_absolute(here, typed);
+        if (!text_is_utf8(absolute))
+                return error_set(error, EINVAL, "Rename the folder.", "the path %s is not valid UTF-8", absolute);
+        *path = ptr_move(&absolute);
+        return 0;
+}
+
+/* Of several sandboxes with one workspace, the one named after it is the folder's own. */
+static int choose_by_workspace(const json_t *sandboxes, const char *folder, char **name, Error *error) {
+        const char *found = NULL, *other = NULL;
+        size_t i;
+        json_t *sandbox;
+        json_array_foreach(sandboxes, i, sandbox) {
+                if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder))
+                        continue;
+                other = found;
+                found = text_of(sandbox, "name");
+                if (streq(found, strrchr(folder, '/') + 1)) {
+                        other = NULL;
+                        break;
+                }
+        }
+        if (other)
+                return error_set(error, EINVAL, "Name the one you mean; `sbxctl ls` lists them.",
+                                 "%s is the workspace of both %s and %s", folder, other, found);
+        if (found)
+                *name = xstrdup(found);
+        return 0;
+}
+
+int lookup_workspace(Link *link, const char *workspace, char **name, Error *error) {
+        json_auto_t *sandboxes = NULL;
+        int r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
+        if (r < 0)
+                return r;
+        /* sbxd stores a workspace resolved. This only picks among what it has already accepted. */
+        scoped_free char *resolved = realpath(workspace, NULL);
+        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, name, error);
+}
+
+int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error) {
+        if (!streq(typed, ".")) {
+                *name = xstrdup(typed);
+                return 0;
+        }
+
+        scoped_free char *folder = NULL, *found = NULL;
+        json_auto_t *sandboxes = NULL;
+        int r = lookup_path(".", &folder, error);
+        if (r == 0)
+                r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
+        while (r == 0 && !found && folder[0]) {
+                r = choose_by_workspace(sandboxes, folder, &found, error);
+                *strrchr(folder, '/') = '\0';
+        }
+        if (r < 0)
+                return r;
+        if (!found)
+                return error_set(error, ENOENT, "`sbxctl run` makes one, and `sbxctl ls` lists the others.",
+                                 "this folder has no sandbox");
+        *name = ptr_move(&found);
+        return 0;
+}
+
+int lookup_sandbox(Link *link, const char *name, json_t **sandbox, Error *error) {
+        return link_call(link, "sandbox.get", json_pack("{ss}", "sandbox", name), sandbox, error);
+}
+
+bool is_running(const json_t *sandbox_or_session) {
+        return streq(json_get_string(sandbox_or_session, "state"), "running");
+}
+
+int lookup_session(Link *link, const char *sandbox, const char *typed, SessionChoice choice, char **id, Error *error) {
+        if (typed) {
+                *id = xstrdup(typed);
+                return 0;
+        }
+
+        json_auto_t *sessions = NULL;
+        int r = link_call(link, "session.list", json_pack("{ss}", "sandbox", sandbox), &sessions, error);
+        if (r < 0)
+                return r;
+
+        json_t *session, *chosen = NULL;
+        size_t i, candidates = 0;
+        json_array_foreach(sessions, i, session) {
+                bool candidate =
+                        is_running(session) || (choice == SESSION_TO_COLLECT && json_get_bool(session, "detached"));
+                if (candidate || candidates == 0)
+                        chosen = session;
+                candidates += candidate;
+        }
+
+        scoped_free char *hint = xasprintf("`sbxctl show %s` lists its sessions.", sandbox);
+        if (choice == SESSION_TO_KILL && candidates > 1)
+                return error_set(error, EINVAL, hint, "%zu sessions run in %s: name one", candidates, sandbox);
+        if (choice == SESSION_TO_KILL && candidates == 0)
+                return error_set(error, ENOENT, hint, "no session runs in %s", sandbox);
+        if (!chosen)
+                return error_set(error, ENOENT, "Start one with `sbxctl exec`.", "%s has no session", sandbox);
+        *id = xstrdup(text_of(chosen, "id"));
+        return 0;
+}

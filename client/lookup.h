@@ -1,0 +1,23 @@
+/* From what the user typed to what the protocol names: paths, sandboxes and sessions. */
+#pragma once
+
+#include "client/link.h"
+
+/* Makes a path absolute and leaves its symlinks alone: sbxd resolves them, and knows which to refuse. */
+int lookup_path(const char *typed, char **path, Error *error);
+
+/* Turns "." into the sandbox whose workspace is the current folder or its nearest parent. */
+int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error);
+/* The lasting sandbox with exactly this workspace. If there is none, *name is left alone. */
+int lookup_workspace(Link *link, const char *workspace, char **name, Error *error);
+int lookup_sandbox(Link *link, const char *name, json_t **sandbox, Error *error);
+
+typedef enum SessionChoice {
+        SESSION_TO_ATTACH,  /* the newest that runs, else the newest */
+        SESSION_TO_COLLECT, /* the newest that runs or was started detached, else the newest */
+        SESSION_TO_KILL,    /* the only one that runs */
+} SessionChoice;
+
+/* Chooses among a sandbox's sessions, unless `typed` names one. */
+int lookup_session(Link *link, const char *sandbox, const char *typed, SessionChoice choice, char **id, Error *error);
+bool is_running(const json_t *sandbox_or_session);

@@ -1,0 +1,240 @@
+/* A guest can make the terminal type: it sends a query, and the reply arrives after the menu has opened. Three things
+ * keep that from answering a request. Input is discarded until it has fallen quiet; a reply that comes later still is
+ * read as one sequence and ignored; and an approval needs Enter, which no reply contains. */
+#include "client/menu.h"
+
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/filter.h"
+#include "client/keys.h"
+#include "client/print.h"
+#include "client/terminal.h"
+
+#define QUIET_MS 100
+#define SETTLE_MS_MAX 2000
+#define RECONNECT_CHECK_MS 250
+#define REASON_LINES_MAX 6
+#define MARGIN "  | "
+
+typedef struct Choice {
+        bool approve, read_only, keep;
+} Choice;
+
+typedef struct Menu {
+        Watch *watch;
+        KeyReader reader;
+        json_t *shown; /* the request on the screen, which is the only one that a key can answer; or NULL */
+        Choice choice;
+        char *outcome; /* of the last answer */
+        bool closing;
+        MenuResult result;
+} Menu;
+
+/* Every line starts with the margin, so that no padding lets a guest's words pass for the menu's. */
+static void draw_quoted(struct evbuffer *page, const char *text, size_t lines_max) {
+        scoped_free char *escaped = text_escape(text);
+        size_t columns = (size_t)MAX(terminal_size().cols - (int)strlen(MARGIN) - 1, 2);
+        const char *rest = escaped;
+        for (size_t line = 0; *rest && line < lines_max; line++) {
+                size_t size = text_fit(rest, columns);
+                evbuffer_add_printf(page, MARGIN "%.*s\r\n", (int)size, rest);
+                rest += size;
+        }
+        if (*rest)
+                evbuffer_add_printf(page, "  (`sbxctl requests` shows the rest)\r\n");
+}
+
+static void draw_request(const Menu *menu, struct evbuffer *page) {
+        const json_t *request = menu->shown;
+        scoped_free char *id = text_escape(text_of(request, "id"));
+        if (*text_of(request, "reason")) {
+                evbuffer_add_printf(page, "The agent says:\r\n");
+                draw_quoted(page, text_of(request, "reason"), REASON_LINES_MAX);
+        }
+        if (*text_of(request, "problem")) {
+                evbuffer_add_printf(page, "It cannot be approved:\r\n");
+                draw_quoted(page, text_of(request, "problem"), REASON_LINES_MAX);
+        }
+        /* Last and whole, since this is what gets approved. */
+        evbuffer_add_printf(page, "Request %s asks for this folder, %s:\r\n", id,
+                            access_words(json_get_bool(request, "writable")));
+        draw_quoted(page, text_of(request, "target"), SIZE_MAX);
+
+        if (json_get_bool(request, "needs_force"))
+                evbuffer_add_printf(page,
+                                    "It may hold your keys. Only `sbxctl approve %s --force` grants it.\r\n\r\n"
+                                    "  [n] deny\r\n",
+                                    id);
+        else
+                evbuffer_add_printf(page,
+                                    "\r\n  [a] approve   [r] approve read-only   [k] approve and keep   [n] deny\r\n");
+        if (json_array_size(menu->watch->waiting) > 1)
+                evbuffer_add_printf(page, "  [Tab] next of %zu requests\r\n", json_array_size(menu->watch->waiting));
+}
+
+static void draw(const Menu *menu) {
+        struct evbuffer *page = must(evbuffer_new());
+        scoped_free char *sandbox = text_escape(menu->watch->sandbox), *session = text_escape(menu->watch->session);
+        bool entered = terminal_modes() & MODE_ALTERNATE_SCREEN; /* not at first, nor after a suspension */
+        terminal_set_modes(MODE_TOUCHED | MODE_ALTERNATE_SCREEN);
+        evbuffer_add_printf(page, "%s\033[H\033[2J\033[7m sbxctl menu \033[m sandbox %s, session %s\r\n\r\n",
+                            entered ? "" : "\033[?1049h", sandbox, session);
+        if (menu->outcome) {
+                draw_quoted(page, menu->outcome, REASON_LINES_MAX);
+                evbuffer_add_printf(page, "\r\n");
+        }
+
+        if (menu->shown)
+                draw_request(menu, page);
+        else
+                evbuffer_add_printf(page, "%s\r\n\r\n",
+                                    menu->watch->reconnect_at ? "sbxd does not answer, so requests cannot be shown."
+                                                              : "No request is waiting.");
+        evbuffer_add_printf(page, "  [d] detach    [q] back to the session\r\n\r\n");
+        if (menu->choice.approve)
+                evbuffer_add_printf(page, "Press Enter to grant it %s, %s. ",
+                                    access_words(json_get_bool(menu->shown, "writable") && !menu->choice.read_only),
+                                    menu->choice.keep ? "to every session until revoked" : "to the session that asked");
+
+        evbuffer_add(page, "", 1);
+        terminal_write((const char *)evbuffer_pullup(page, -1));
+        evbuffer_free(page);
+}
+
+/* Reads rather than flushes: a flush could cut a reply in two, and its tail would look like keys. */
+static void discard_input(Menu *menu) {
+        struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+        for (uint64_t end = now_monotonic_ms() + SETTLE_MS_MAX; now_monotonic_ms() < end;) {
+                char bytes[4096];
+                int ready = poll(&input, 1, QUIET_MS);
+                ssize_t n = ready > 0 ? read(STDIN_FILENO, bytes, sizeof(bytes)) : ready;
+                if (n == 0 || (n < 0 && errno != EINTR))
+                        return;
+                for (ssize_t i = 0; i < n; i++)
+                        key_reader_feed(&menu->reader, bytes[i]);
+        }
+}
+
+/* Keys that were meant for the screen before are not applied to this one. */
+static void show(Menu *menu, size_t position) {
+        json_decref(menu->shown);
+        menu->shown = json_incref(json_array_get(menu->watch->waiting, position));
+        menu->choice = (Choice){ 0 };
+        discard_input(menu);
+}
+
+static void show_next(Menu *menu) {
+        size_t i;
+        json_t *request;
+        json_array_foreach(menu->watch->waiting, i, request)
+                if (request == menu->shown)
+                        break;
+        show(menu, i + 1 < json_array_size(menu->watch->waiting) ? i + 1 : 0);
+}
+
+static void answer(Menu *menu, bool approve) {
+        const char *id = text_of(menu->shown, "id");
+        json_t *params = approve ? json_pack("{ss ss sb sb}", "id", id, "decision", "allow", "read_only",
+                                             menu->choice.read_only, "keep", menu->choice.keep)
+                                 : json_pack("{ss ss}", "id", id, "decision", "deny");
+        scoped(link_free) Link *link = link_new(menu->watch->link->socket);
+        Error error;
+        int r = link_call(link, "request.answer", params, NULL, &error);
+
+        free(menu->outcome);
+        menu->choice = (Choice){ 0 };
+        if (r < 0) {
+                menu->outcome = xasprintf("That failed: %s. %s", error.message, error.hint);
+                return;
+        }
+        menu->outcome = xasprintf("%s request %s.", approve ? "Approved" : "Denied", id);
+        watch_forget(menu->watch, id);
+        menu->closing = json_array_size(menu->watch->waiting) == 0;
+        if (!menu->closing)
+                show(menu, 0);
+}
+
+static void take_key(Menu *menu, char key) {
+        bool approvable = menu->shown && !json_get_bool(menu->shown, "needs_force");
+        Choice *choice = &menu->choice;
+
+        if (key == 'd' || key == 'q' || key == KEY_ESCAPE || key == KEY_INTERRUPT) {
+                menu->closing = true;
+                menu->result = key == 'd' ? MENU_DETACH : MENU_BACK;
+        } else if (approvable && key == 'a') {
+                *choice = (Choice){ .approve = true };
+        } else if (approvable && key == 'r') {
+                choice->approve = choice->read_only = true;
+        } else if (approvable && key == 'k') {
+                choice->approve = choice->keep = true;
+        } else if (choice->approve && key == '\r') {
+                answer(menu, true);
+        } else if (menu->shown && key == 'n') {
+                answer(menu, false);
+        } else if (key == '\t') {
+                show_next(menu);
+        } else {
+                *choice = (Choice){ 0 };
+        }
+}
+
+/* One byte at a time, so that nothing read is left over when the screen changes. Returns whether it was a key. */
+static bool take_input(Menu *menu) {
+        char byte;
+        ssize_t n = read(STDIN_FILENO, &byte, 1);
+        if (n < 0 && (errno == EINTR || errno == EAGAIN))
+                return false;
+        char key = (char)(n == 1 ? key_reader_feed(&menu->reader, byte) : 'd');
+        if (key)
+                take_key(menu, key);
+        return key;
+}
+
+/* Returns whether the screen is out of date. */
+static bool take_news(Menu *menu, bool readable) {
+        Watch *watch = menu->watch;
+        size_t before = json_array_size(watch->waiting);
+        bool was_away = watch->reconnect_at;
+        watch_update(watch, readable);
+
+        bool replace =
+                menu->shown ? !watch_find(watch, text_of(menu->shown, "id")) : json_array_size(watch->waiting) > 0;
+        if (replace && menu->shown) {
+                free(menu->outcome);
+                menu->outcome = xasprintf("Request %s is no longer waiting.", text_of(menu->shown, "id"));
+        }
+        if (replace)
+                show(menu, 0);
+        return replace || before != json_array_size(watch->waiting) || was_away != (watch->reconnect_at > 0);
+}
+
+/* Returns whether the screen is out of date. */
+static bool take_turn(Menu *menu) {
+        struct pollfd fds[] = { { STDIN_FILENO, POLLIN }, { menu->watch->link->fd, POLLIN } };
+        int timeout = menu->reader == READER_ESCAPE ? QUIET_MS : menu->watch->reconnect_at ? RECONNECT_CHECK_MS : -1;
+        int ready = poll(fds, N_ELEMENTS(fds), timeout);
+        if (ready < 0)
+                return true; /* resized or resumed */
+        if (ready == 0 && menu->reader == READER_ESCAPE)
+                take_key(menu, KEY_ESCAPE);
+        return fds[0].revents ? take_input(menu) : take_news(menu, fds[1].revents);
+}
+
+MenuResult menu_run(Watch *watch, const char *pending, size_t n_pending) {
+        Menu menu = { .watch = watch };
+        for (size_t i = 0; i < n_pending; i++)
+                key_reader_feed(&menu.reader, pending[i]);
+        terminal_reset_modes();
+        show(&menu, 0);
+
+        for (bool stale = true; !menu.closing; stale = take_turn(&menu))
+                if (stale)
+                        draw(&menu);
+
+        terminal_reset_modes();
+        json_decref(menu.shown);
+        free(menu.outcome);
+        return menu.result;
+}

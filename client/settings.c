@@ -1,0 +1,158 @@
+#include "client/settings.h"
+
+#include <string.h>
+
+#include "client/lookup.h"
+#include "client/print.h"
+#include "proto/units.h"
+
+const Option setting_options[] = {
+        { "workspace", 'w', "DIR", "The writable folder where commands start. For a new sandbox: this folder." },
+        { "no-workspace", 0, NULL, "Have no workspace." },
+        { "mount", 0, "PATH[:ro|:rw]", "Share another folder, read-only by default. May be repeated." },
+        { "env", 'e', "K=V", "Set a variable in every new session. May be repeated." },
+        { "label", 0, "TEXT", "A note that `ls` shows." },
+        { "cpus", 0, "N", "Processors." },
+        { "memory", 0, "SIZE", "Memory, such as 4G." },
+        { "disk", 0, "SIZE", "How large its disks may grow. Can only be raised." },
+        { "force", 0, NULL, "Share a folder even if it holds keys, such as a home folder." },
+        { 0 },
+};
+
+const Option setting_removal_options[] = {
+        { "no-mount", 0, "PATH", "Stop sharing a folder. May be repeated." },
+        { "no-env", 0, "K", "Remove a variable. May be repeated." },
+        { "no-label", 0, NULL, "Remove the label." },
+        { 0 },
+};
+
+bool number_parse(const char *text, unsigned max, unsigned *number) {
+        unsigned long long value = strtoull(text, NULL, 10);
+        if (strspn(text, "0123456789") != strlen(text) || value < 1 || value > max)
+                return false;
+        *number = (unsigned)value;
+        return true;
+}
+
+static json_t *member(json_t *params, const char *key, json_t *(*make)(void)) {
+        if (!json_object_get(params, key))
+                json_object_set_new(params, key, make());
+        return json_object_get(params, key);
+}
+
+int settings_add_env(json_t *params, const char *assignment, Error *error) {
+        const char *equals = strchr(assignment, '=');
+        scoped_free char *name = must(strndup(assignment, strcspn(assignment, "=")));
+        if (!equals || !env_name_is_valid(name))
+                return error_usage(error, "Write it like --env NAME=value.", "--env: '%s' %s", name,
+                                   equals ? "is not the name of a variable" : "has no value");
+        return json_object_set_new(member(params, "env", json_object), name, json_string(equals + 1));
+}
+
+typedef int SettingParser(json_t *params, const char *key, const char *value, Error *error);
+
+static int parse_flag(json_t *params, const char *key, const char *value, Error *error) {
+        return json_object_set_new(params, key, json_true());
+}
+
+static int parse_text(json_t *params, const char *key, const char *value, Error *error) {
+        return json_object_set_new(params, key, json_string(value ? value : ""));
+}
+
+static int parse_text_list(json_t *params, const char *key, const char *value, Error *error) {
+        return json_array_append_new(member(params, key, json_array), json_string(value));
+}
+
+static int parse_path(json_t *params, const char *key, const char *value, Error *error) {
+        scoped_free char *path = NULL;
+        int r = lookup_path(value, &path, error);
+        return r < 0 ? r : parse_text(params, key, path, error);
+}
+
+static int mount_path(const char *value, char **path, Error *error) {
+        size_t suffix = ends_with(value, ":ro") || ends_with(value, ":rw") ? strlen(":ro") : 0;
+        scoped_free char *typed = must(strndup(value, strlen(value) - suffix));
+        return lookup_path(typed, path, error);
+}
+
+static int parse_mount(json_t *params, const char *key, const char *value, Error *error) {
+        scoped_free char *path = NULL;
+        int r = mount_path(value, &path, error);
+        if (r < 0)
+                return r;
+        return json_array_append_new(member(params, key, json_array),
+                                     json_pack("{ss sb}", "path", path, "writable", ends_with(value, ":rw")));
+}
+
+static int parse_mount_removal(json_t *params, const char *key, const char *value, Error *error) {
+        scoped_free char *path = NULL;
+        int r = mount_path(value, &path, error);
+        return r < 0 ? r : parse_text_list(params, key, path, error);
+}
+
+static int parse_env(json_t *params, const char *key, const char *value, Error *error) {
+        return settings_add_env(params, value, error);
+}
+
+static int parse_count(json_t *params, const char *key, const char *value, Error *error) {
+        unsigned count;
+        if (!number_parse(value, INT32_MAX, &count))
+                return error_usage(error, NULL, "--%s: '%s' is not a whole number above 0", key, value);
+        return json_object_set_new(params, key, json_integer(count));
+}
+
+static int parse_size(json_t *params, const char *key, const char *value, Error *error) {
+        uint64_t bytes;
+        if (size_parse(value, &bytes, error) < 0)
+                return error_usage(error, error->hint, "--%s: %s", key, error->message);
+        return json_object_set_new(params, key, json_integer((json_int_t)bytes));
+}
+
+static const struct {
+        const char *option, *key;
+        SettingParser *parse;
+} parsers[] = {
+        { "workspace", "workspace", parse_path },
+        { "no-workspace", "no_workspace", parse_flag },
+        { "mount", "mounts", parse_mount },
+        { "no-mount", "remove_mounts", parse_mount_removal },
+        { "env", "env", parse_env },
+        { "no-env", "remove_env", parse_text_list },
+        { "label", "label", parse_text },
+        { "no-label", "label", parse_text },
+        { "cpus", "cpus", parse_count },
+        { "memory", "memory", parse_size },
+        { "disk", "disk", parse_size },
+        { "force", "force", parse_flag },
+};
+
+int settings_parse(const Invocation *invocation, json_t *params, Error *error) {
+        if (option_given(invocation, "workspace") && option_given(invocation, "no-workspace"))
+                return error_usage(error, NULL, "--workspace and --no-workspace contradict each other");
+
+        for (const GivenOption *given = invocation->options; given->name; given++)
+                for (size_t i = 0; i < N_ELEMENTS(parsers); i++) {
+                        if (!streq(parsers[i].option, given->name))
+                                continue;
+                        int r = parsers[i].parse(params, parsers[i].key, given->value, error);
+                        if (r < 0)
+                                return r;
+                }
+        return 0;
+}
+
+int settings_complete_for_creation(json_t *params, Error *error) {
+        if (json_object_del(params, "no_workspace") == 0 || json_object_get(params, "workspace"))
+                return 0;
+        return parse_path(params, "workspace", ".", error);
+}
+
+int settings_apply(Link *link, const char *name, const json_t *settings, json_t **sandbox, Error *error) {
+        json_t *params = must(json_deep_copy(settings));
+        json_object_set_new(params, "sandbox", json_string(name));
+        int r = link_call(link, "sandbox.set", params, sandbox, error);
+        if (r == 0 && json_get_bool(*sandbox, "restart_needed"))
+                say("%s is running, so its new processors, memory or disk size wait for `sbxctl restart %s`.", name,
+                    name);
+        return r;
+}
