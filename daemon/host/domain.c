@@ -80,6 +80,15 @@ static void write_memory(Xml *xml, uint64_t bytes) {
         xml_close(xml);
 }
 
+/* A libvirt that has restarted believes that memory is shared only if a node says so, and would refuse new shares. */
+static void write_memory_node(Xml *xml, const DomainSpec *spec) {
+        scoped_free char *cpus = xasprintf("0-%u", spec->cpus - 1);
+        scoped_free char *size = xasprintf("%llu", (unsigned long long)(spec->memory_bytes / MIB));
+        xml_open(xml, "numa");
+        xml_empty(xml, "cell", "id", "0", "cpus", cpus, "memory", size, "unit", "MiB", "memAccess", "shared");
+        xml_close(xml);
+}
+
 static void write_processor(Xml *xml, const DomainSpec *spec) {
         scoped_free char *cpus = xasprintf("%u", spec->cpus);
         xml_text(xml, cpus, "vcpu");
@@ -89,6 +98,7 @@ static void write_processor(Xml *xml, const DomainSpec *spec) {
                 xml_empty(xml, "feature", "policy", "disable", "name", "vmx");
                 xml_empty(xml, "feature", "policy", "disable", "name", "svm");
         }
+        write_memory_node(xml, spec);
         xml_close(xml);
 
         xml_open(xml, "features");

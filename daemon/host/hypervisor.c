@@ -43,9 +43,7 @@ struct Call {
         atomic_int references;
 };
 
-static void call_unref(Call *call) {
-        if (atomic_fetch_sub(&call->references, 1) > 1)
-                return;
+static void call_free(Call *call) {
         sem_destroy(&call->done);
         free(call->uri);
         free(call->root);
@@ -53,6 +51,11 @@ static void call_unref(Call *call) {
         free(call->text);
         free(call->answer);
         free(call);
+}
+
+static void call_unref(Call *call) {
+        if (atomic_fetch_sub(&call->references, 1) == 1)
+                call_free(call);
 }
 DEFINE_SCOPED(Call, call_unref);
 
@@ -82,9 +85,10 @@ static void *call_thread(void *argument) {
         return NULL;
 }
 
-static int ask(Host *host, const Request *request, char **answer, Error *error) {
+/* Returns NULL if there is no thread for it. */
+static Call *call_start(Host *host, const Request *request) {
         const HostSettings *settings = host_settings(host);
-        scoped(call_unref) Call *call = xnew(Call);
+        Call *call = xnew(Call);
         *call = (Call){
                 .operation = request->operation,
                 .failure = request->failure,
@@ -97,11 +101,16 @@ static int ask(Host *host, const Request *request, char **answer, Error *error) 
                 .references = 2,
         };
         sem_init(&call->done, 0, 0);
-        int r = thread_start_detached(call_thread, call);
-        if (r < 0) {
-                call->references = 1;
-                return error_system(error, r, "%s", request->failure);
-        }
+        if (thread_start_detached(call_thread, call) == 0)
+                return call;
+        call_free(call);
+        return NULL;
+}
+
+static int ask(Host *host, const Request *request, char **answer, Error *error) {
+        scoped(call_unref) Call *call = call_start(host, request);
+        if (!call)
+                return error_system(error, EAGAIN, "%s", request->failure);
 
         unsigned timeout_s = request->timeout_s ? request->timeout_s : CALL_TIMEOUT_S;
         struct timespec deadline;
@@ -130,6 +139,12 @@ static int describe(Call *call, virConnectPtr connection, virDomainPtr domain) {
 
 int hypervisor_describe(Host *host, char **description, Error *error) {
         return ask(host, &(Request){ describe, "libvirt cannot use QEMU" }, description, error);
+}
+
+void hypervisor_wake(Host *host) {
+        Call *call = call_start(host, &(Request){ describe, "libvirt cannot use QEMU" });
+        if (call)
+                call_unref(call);
 }
 
 static int read_security_model(Call *call, virConnectPtr connection, virDomainPtr domain) {

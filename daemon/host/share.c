@@ -63,7 +63,7 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
                 Error *error) {
         int ends[2];
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-                return error_system(error, errno, "cannot share %s", folder->path);
+                return error_system(error, errno, "cannot start a file server");
         scoped_fd ours = ends[0];
         scoped_fd theirs = ends[1];
 
@@ -86,7 +86,6 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
                 r = order_receive(ours, START_TIMEOUT_MS, &answer, NULL, error);
         if (r < 0) {
                 process_signal(server, SIGKILL);
-                error_prefix(error, "cannot share %s", folder->path);
                 return r;
         }
         return fd_move(&server);

@@ -9,6 +9,7 @@
 
 #include "daemon/host/files.h"
 #include "daemon/host/host-private.h"
+#include "daemon/host/hypervisor.h"
 #include "daemon/host/process.h"
 #include "proto/io.h"
 
@@ -147,6 +148,10 @@ int vm_list(Host *host, Vm **vms, size_t *count, Error *error) {
         pthread_mutex_lock(&host->uid_lock);
         int r = list_locked(host, vms, count, error);
         pthread_mutex_unlock(&host->uid_lock);
+
+        /* A QEMU whose guest has crashed only stops, and stays until libvirt ends it. */
+        if (r == 0 && *count > 0)
+                hypervisor_wake(host);
         return r;
 }
 

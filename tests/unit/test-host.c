@@ -61,6 +61,7 @@ static void a_domain_has_its_resources_its_uid_and_no_network(void **state) {
         assert_xpath(xml, "//seclabel[@model='dac'][@relabel='no']/label", "+70000:+36");
         assert_xpath(xml, "count(//seclabel)", "1");
         assert_xpath(xml, "concat(//memoryBacking/source/@type, //memoryBacking/access/@mode)", "memfdshared");
+        assert_xpath(xml, "concat(//cell/@cpus, ' ', //cell/@memory, ' ', //cell/@memAccess)", "0-2 2048 shared");
         assert_xpath(xml, "count(//interface | //graphics | //filesystem)", "0");
 
         scoped_free char *under_libvirtd = example_domain(false, false, "apparmor");
