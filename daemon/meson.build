@@ -1,2 +1,54 @@
 subdir('gate')
 subdir('host')
+
+store_dependencies = [proto, dependency('sqlite3', version: '>= 3.35')]
+store = declare_dependency(
+        link_with: static_library('store',
+                                  'store/audit.c',
+                                  'store/database.c',
+                                  'store/migrations.c',
+                                  'store/sandboxes.c',
+                                  dependencies: store_dependencies),
+        dependencies: store_dependencies)
+
+core_sources = files(
+        'core/adopt.c',
+        'core/audit.c',
+        'core/config.c',
+        'core/daemon.c',
+        'core/folder-policy.c',
+        'core/folder-request.c',
+        'core/gate-methods.c',
+        'core/grant-plan.c',
+        'core/grant-share.c',
+        'core/grant.c',
+        'core/images.c',
+        'core/lifecycle.c',
+        'core/link.c',
+        'core/machine.c',
+        'core/request.c',
+        'core/sandbox-settings.c',
+        'core/sandbox-view.c',
+        'core/sandbox.c',
+        'core/session.c',
+        'core/start.c',
+        'core/task.c',
+)
+core = declare_dependency(
+        link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),
+        dependencies: [host, store, yaml_settings])
+
+api_sources = files(
+        'api/audit.c',
+        'api/daemon.c',
+        'api/grant.c',
+        'api/image.c',
+        'api/request.c',
+        'api/sandbox.c',
+        'api/server.c',
+        'api/session.c',
+)
+
+executable('sbxd', 'main.c', 'places.c', api_sources, dependencies: core, install: true)
+
+unit_tests += [['folder-policy', [core]], ['store', [core]], ['task', [core]]]

@@ -1,0 +1,128 @@
+/* Methods about sbxd itself and about the connection. */
+#include "daemon/api/api.h"
+#include "daemon/host/doctor.h"
+
+typedef struct Hello {
+        uint64_t version;
+        const char *client;
+} Hello;
+
+static const RpcField hello_fields[] = {
+        { "version", RPC_UINT, RPC_OPTIONAL, offsetof(Hello, version),
+          "The newest protocol version that the client speaks. Default: 1.", 1 },
+        { "client", RPC_STRING, RPC_OPTIONAL, offsetof(Hello, client), "The client's name.", 0, 200 },
+        { 0 },
+};
+
+static int hello(RpcCall *call, const void *params, json_t **result, Error *error) {
+        uint64_t wanted = MAX(((const Hello *)params)->version, 1);
+        *result = json_pack("{si ss}", "version", (int)MIN(wanted, PROTOCOL_VERSION), "daemon_version", SBX_VERSION);
+        return 0;
+}
+
+static json_t *method_describe(const RpcMethod *method) {
+        json_t *params = json_array();
+        for (const RpcField *field = method->fields; field && field->name; field++)
+                json_array_append_new(params, json_pack("{ss ss sb so}", "name", field->name, "description",
+                                                        field->description, "required", field->presence == RPC_REQUIRED,
+                                                        "schema", rpc_field_schema(field)));
+        return json_pack("{ss ss ss so s{ss ss s{}}}", "name", method->name, "summary", method->summary,
+                         "paramStructure", "by-name", "params", params, "result", "name", "result", "description",
+                         method->result, "schema");
+}
+
+static int discover(RpcCall *call, const void *params, json_t **result, Error *error) {
+        json_t *methods = json_array(), *limits = json_array();
+        for (const RpcMethod *const *table = api_tables; *table; table++)
+                for (const RpcMethod *method = *table; method->name; method++)
+                        json_array_append_new(methods, method_describe(method));
+
+#define LIMIT_DESCRIBE(name, value, description) \
+        json_array_append_new(limits,            \
+                              json_pack("{ss si ss}", "name", #name, "value", value, "description", description));
+        LIMITS(LIMIT_DESCRIBE)
+#undef LIMIT_DESCRIBE
+
+        *result = json_pack("{ss s{ss so} so so}", "openrpc", "1.3.2", "info", "title", "sbxd", "version",
+                            json_sprintf("%d", PROTOCOL_VERSION), "methods", methods, "x-limits", limits);
+        return 0;
+}
+
+static int doctor(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Daemon *daemon = api_client(call)->daemon;
+        json_t *checks = off_loop(host_doctor(daemon->host, &daemon->config->image));
+        if (daemon->kvm_is_broken)
+                json_array_append_new(checks,
+                                      json_pack("{ss ss ss ss}", "name", "kvm-guest", "status", "warning", "detail",
+                                                "KVM is offered, but a guest came up only under emulation", "hint",
+                                                "sbxd's log says why. Restart sbxd to try KVM again."));
+        *result = json_pack("{so}", "checks", checks);
+        return 0;
+}
+
+typedef struct Subscribe {
+        const char *sandbox;
+        json_t *types;
+} Subscribe;
+
+static const RpcField event_type = { .type = RPC_STRING, .choices = event_types };
+
+static const RpcField subscribe_fields[] = {
+        { "sandbox", RPC_NAME, RPC_OPTIONAL, offsetof(Subscribe, sandbox),
+          "Only the events of the sandbox of this name." },
+        { "types", RPC_LIST, RPC_OPTIONAL, offsetof(Subscribe, types), "Only events of these types. Default: all.", 0,
+          64, .item = &event_type },
+        { 0 },
+};
+
+static bool filter_passes(const json_t *filter, const json_t *event) {
+        const char *sandbox = json_get_string(filter, "sandbox");
+        if (sandbox && !streq(sandbox, json_get_string(event, "sandbox")))
+                return false;
+
+        const json_t *types = json_object_get(filter, "types");
+        for (size_t i = 0; i < json_array_size(types); i++)
+                if (json_equal(json_array_get(types, i), json_object_get(event, "type")))
+                        return true;
+        return !json_is_array(types);
+}
+
+static void deliver(Subscriber *subscriber, json_t *event) {
+        Client *client = (Client *)((char *)subscriber - offsetof(Client, subscriber));
+        if (!client->peer || !filter_passes(client->event_filter, event))
+                return;
+
+        /* Dropping the client tells it that it has missed something. Dropping the event would not. */
+        if (rpc_peer_unsent_bytes(client->peer) > LIMIT_UNREAD_EVENT_BYTES)
+                rpc_peer_abort(client->peer, &(Error){ .code = EDQUOT, .message = "it does not read its events" });
+        else
+                rpc_notify(client->peer, "event", json_incref(event));
+}
+
+static int subscribe(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        json_decref(client->event_filter);
+        client->event_filter = json_incref(rpc_call_params(call));
+        client->subscriber.owner = client->owner.uid;
+        client->subscriber.deliver = deliver;
+        events_subscribe(client->daemon, &client->subscriber);
+        return 0;
+}
+
+static int unsubscribe(RpcCall *call, const void *params, json_t **result, Error *error) {
+        events_unsubscribe(&api_client(call)->subscriber);
+        return 0;
+}
+
+const RpcMethod daemon_methods[] = {
+        { "hello", hello, hello_fields, sizeof(Hello), "Agrees on a protocol version. Without it, version 1 holds.",
+          "`version` and `daemon_version`." },
+        { "rpc.discover", discover, NULL, 0, "Describes the protocol.",
+          "An OpenRPC document, with the limits under `x-limits`." },
+        { "daemon.doctor", doctor, NULL, 0, "Checks what the host has and lacks.",
+          "`checks`, each with `name`, `status` (`ok`, `warning` or `failed`), `detail` and `hint`." },
+        { "events.subscribe", subscribe, subscribe_fields, sizeof(Subscribe),
+          "Sends the caller's events as `event` notifications. Replaces an earlier subscription.", "Nothing." },
+        { "events.unsubscribe", unsubscribe, NULL, 0, "Ends the subscription.", "Nothing." },
+        { 0 },
+};

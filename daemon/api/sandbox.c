@@ -1,0 +1,136 @@
+/* sandbox.* */
+#include "daemon/api/api.h"
+#include "daemon/core/grant-plan.h"
+#include "daemon/core/lifecycle.h"
+
+typedef struct Configure {
+        Target target;
+        const char *name;
+        bool ephemeral;
+        SandboxSettings settings;
+} Configure;
+
+static const RpcField mount = { .type = RPC_OBJECT, .fields = mount_fields };
+static const RpcField path = { .type = RPC_PATH };
+static const RpcField variable = { .type = RPC_STRING, .min = 1, .max = LIMIT_ENV_NAME_BYTES };
+
+#define SETTING(member) RPC_OPTIONAL, offsetof(Configure, settings.member)
+/* clang-format off */
+#define SETTINGS_FIELDS \
+        { "workspace", RPC_PATH, SETTING(workspace), "A writable folder in which commands start." }, \
+        { "mounts", RPC_LIST, SETTING(mounts), "More folders, each `path` and `writable`.", 0, LIMIT_GRANTS, \
+          .item = &mount }, \
+        { "force", RPC_BOOL, SETTING(force), "Allow a home folder, or one that holds keys." }, \
+        { "env", RPC_ENV, SETTING(env), "Variables for every new session." }, \
+        { "label", RPC_STRING, SETTING(label), "A note for listings. Empty removes it.", 0, LIMIT_LABEL_BYTES }, \
+        { "cpus", RPC_UINT, SETTING(resources.cpus), "Processors.", 1, CPUS_MAX }, \
+        { "memory", RPC_SIZE, SETTING(resources.memory), "Memory.", MEMORY_MIN, MEMORY_MAX }, \
+        { "disk", RPC_SIZE, SETTING(resources.disk), "The size of each of its two disks.", DISK_MIN, DISK_MAX }
+/* clang-format on */
+
+static const RpcField create_fields[] = {
+        { "name", RPC_NAME, RPC_OPTIONAL, offsetof(Configure, name), "Default: made from the workspace's name." },
+        { "ephemeral", RPC_BOOL, RPC_OPTIONAL, offsetof(Configure, ephemeral),
+          "Remove it once this connection has closed and no session runs." },
+        SETTINGS_FIELDS,
+        { 0 },
+};
+
+static int create(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Configure *wanted = params;
+        Client *client = api_client(call);
+        scoped(sandbox_unref) Sandbox *sandbox = NULL;
+        int r = sandbox_create(client->daemon, &client->owner, wanted->name, wanted->ephemeral, &wanted->settings,
+                               &sandbox, error);
+        if (r < 0)
+                return r;
+        if (wanted->ephemeral)
+                client_hold(client, sandbox);
+        return sandbox_describe(sandbox, result, error);
+}
+
+static const RpcField set_fields[] = {
+        SANDBOX_FIELD,
+        SETTINGS_FIELDS,
+        { "no_workspace", RPC_BOOL, SETTING(no_workspace), "Take the workspace away." },
+        { "remove_mounts", RPC_LIST, SETTING(remove_mounts), "Folders to take away.", 0, LIMIT_GRANTS, .item = &path },
+        { "remove_env", RPC_LIST, SETTING(remove_env), "Variables to take away.", 0, LIMIT_ENV_VARIABLES,
+          .item = &variable },
+        { 0 },
+};
+
+static int set(RpcCall *call, const void *params, json_t **result, Error *error) {
+        int r = sandbox_set(api_sandbox(), &api_client(call)->owner, &((const Configure *)params)->settings, error);
+        return r < 0 ? r : sandbox_describe(api_sandbox(), result, error);
+}
+
+static int list(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        *result = sandbox_list(client->daemon, client->owner.uid);
+        return 0;
+}
+
+static int get(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return sandbox_describe(api_sandbox(), result, error);
+}
+
+static const RpcField start_fields[] = {
+        SANDBOX_FIELD,
+        PROGRESS_FIELD,
+        { 0 },
+};
+
+static int start(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Caller caller = api_caller(call);
+        int r = sandbox_start(api_sandbox(), &caller, error);
+        return r < 0 ? r : sandbox_describe(api_sandbox(), result, error);
+}
+
+static int stop(RpcCall *call, const void *params, json_t **result, Error *error) {
+        sandbox_stop(api_sandbox(), "user", NULL);
+        return sandbox_describe(api_sandbox(), result, error);
+}
+
+static int restart(RpcCall *call, const void *params, json_t **result, Error *error) {
+        sandbox_stop(api_sandbox(), "user", "to restart it");
+        return start(call, params, result, error);
+}
+
+typedef struct Remove {
+        Target target;
+        bool force;
+} Remove;
+
+static const RpcField remove_fields[] = {
+        SANDBOX_FIELD,
+        { "force", RPC_BOOL, RPC_OPTIONAL, offsetof(Remove, force), "Also remove one that is running." },
+        { 0 },
+};
+
+static int remove_sandbox(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Sandbox *sandbox = api_sandbox();
+        if (sandbox->state != SANDBOX_STOPPED && !((const Remove *)params)->force)
+                return error_set(error, EPERM, "Stop it first, or use `sbxctl rm -f`.", "'%s' is running",
+                                 sandbox->name);
+        return sandbox_remove(sandbox, "user", error);
+}
+
+const RpcMethod sandbox_methods[] = {
+        { "sandbox.create", create, create_fields, sizeof(Configure), "Creates a sandbox, stopped.", "The sandbox." },
+        { "sandbox.list", list, NULL, 0, "Lists the caller's sandboxes, by name.",
+          "A list of sandboxes, without `env`, `grants`, `rules` and `sessions`." },
+        { "sandbox.get", get, sandbox_only_fields, sizeof(Target), "Describes one sandbox.", "The sandbox.",
+          ON_SANDBOX },
+        { "sandbox.set", set, set_fields, sizeof(Configure),
+          "Changes settings: folders at once, variables for new sessions, and sizes at the next start.", "The sandbox.",
+          ON_SANDBOX },
+        { "sandbox.start", start, start_fields, sizeof(Target),
+          "Starts a sandbox unless it runs, and builds its image if need be.", "The sandbox.", ON_SANDBOX },
+        { "sandbox.stop", stop, sandbox_only_fields, sizeof(Target), "Stops a sandbox, and keeps its disks.",
+          "The sandbox.", ON_SANDBOX },
+        { "sandbox.restart", restart, start_fields, sizeof(Target), "Stops a sandbox and starts it.", "The sandbox.",
+          ON_SANDBOX },
+        { "sandbox.remove", remove_sandbox, remove_fields, sizeof(Remove),
+          "Removes a sandbox and its disks. Shared folders and the audit log stay.", "Nothing.", ON_SANDBOX },
+        { 0 },
+};

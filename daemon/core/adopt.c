@@ -1,0 +1,107 @@
+#include "daemon/core/adopt.h"
+
+#include "daemon/core/audit.h"
+#include "daemon/core/grant.h"
+#include "daemon/core/lifecycle.h"
+#include "daemon/core/session.h"
+#include "proto/log.h"
+
+typedef struct Found {
+        Vm *vms;
+        size_t n_vms;
+} Found;
+
+/* Takes the VM out of the list if it is adopted. */
+static bool machine_claim(Sandbox *sandbox, const json_t *row, Found *found) {
+        for (size_t i = 0; i < found->n_vms; i++)
+                if (streq(found->vms[i].id, json_get_string(row, "vm")) &&
+                    machine_adopt(sandbox, &found->vms[i], row) == 0) {
+                        found->vms[i] = found->vms[--found->n_vms];
+                        return true;
+                }
+        return false;
+}
+
+static void sandbox_resume(Sandbox *sandbox) {
+        sandbox->state = SANDBOX_RUNNING;
+        grants_adopt(sandbox->machine);
+        link_repair(sandbox->machine, "sbxd restarted");
+        sandbox_review_idleness(sandbox);
+
+        Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if (grant->session && !session_find(sandbox, grant->session))
+                        grant_end_soon(grant, "sbxd", "its session ended");
+}
+
+static void sandbox_mourn(Sandbox *sandbox) {
+        const char *problem = "its VM ended while sbxd was not running";
+        audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", "sbxd", problem }, NULL);
+        sandbox_set_problem(sandbox, problem);
+
+        Error error;
+        if (store_machine_delete(sandbox->daemon->store, sandbox->id, &error) < 0)
+                log_error("%s", error.message);
+}
+
+static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error *error) {
+        Sandbox *sandbox = sandbox_load(daemon, row);
+        json_auto_t *machine = NULL;
+        int r = grants_load(sandbox, error);
+        if (r == 0)
+                r = sessions_load(sandbox, error);
+        if (r == 0)
+                r = store_machine_get(daemon->store, sandbox->id, &machine, error);
+        if (r < 0)
+                return r;
+
+        if (machine && machine_claim(sandbox, machine, found)) {
+                sandbox_resume(sandbox);
+                return 0;
+        }
+        if (machine)
+                sandbox_mourn(sandbox);
+        sandbox_settle(sandbox);
+        return 0;
+}
+
+/* A row is made before its disks and deleted after them, so disks without one mean that the database was replaced.
+ * They may hold somebody's work, and stay. */
+static int disks_review(Daemon *daemon, Error *error) {
+        scoped_free char(*ids)[ID_SIZE] = NULL;
+        size_t count = 0;
+        int r = disks_list(daemon->host, &ids, &count, error);
+
+        for (size_t i = 0; i < count; i++) {
+                Sandbox *sandbox;
+                TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
+                        if (streq(sandbox->id, ids[i]))
+                                break;
+                if (!sandbox)
+                        log_warning("no sandbox owns %s/disks/%s; remove it if nobody misses it",
+                                    host_settings(daemon->host)->state_dir, ids[i]);
+                if (!sandbox || !sandbox->machine)
+                        disks_reclaim(daemon->host, ids[i]);
+        }
+        return r;
+}
+
+int daemon_adopt(Daemon *daemon, Error *error) {
+        json_auto_t *rows = NULL;
+        Found found = { 0 };
+        int r = store_sandbox_list(daemon->store, &rows, error);
+        if (r == 0)
+                r = vm_list(daemon->host, &found.vms, &found.n_vms, error);
+        scoped_free Vm *vms = found.vms;
+
+        for (size_t i = 0; r == 0 && i < json_array_size(rows); i++)
+                r = sandbox_adopt(daemon, json_array_get(rows, i), &found, error);
+        if (r < 0)
+                return r;
+
+        for (size_t i = 0; i < found.n_vms; i++) {
+                vm_kill(daemon->host, &vms[i]);
+                vm_discard(daemon->host, &vms[i]);
+        }
+        return disks_review(daemon, error);
+}

@@ -1,0 +1,219 @@
+#include "daemon/core/audit.h"
+
+#include <inttypes.h>
+#include <openssl/sha.h>
+#include <string.h>
+
+#include "daemon/core/sandbox.h"
+#include "daemon/core/session.h"
+#include "proto/limits.h"
+#include "proto/log.h"
+
+#define COUNT_WINDOW_MS 5000
+#define COUNTS_MAX 64
+#define PAGE_BYTES (256 * KIB)
+#define PAGE_SPAN 20000 /* rows that one page may search, so that a rare filter cannot hold up the loop */
+
+/* The stored format: SHA-256 of the compact JSON array of the previous hash and these members. */
+static void row_hash(const char *previous, const json_t *row, char hash[AUDIT_HASH_SIZE]) {
+        static const char *const members[] = { "seq",    "time",     "sandbox", "session", "gate", "action",
+                                               "target", "decision", "by",      "detail",  "count" };
+        json_auto_t *values = json_pack("[s]", previous);
+        for (size_t i = 0; i < N_ELEMENTS(members); i++)
+                json_array_append(values, json_object_get(row, members[i]));
+
+        scoped_free char *text = must(json_dumps(values, JSON_COMPACT));
+        uint8_t digest[SHA256_DIGEST_LENGTH];
+        SHA256((const uint8_t *)text, strlen(text), digest);
+        hex_encode(digest, sizeof(digest), hash);
+}
+
+static json_t *row_publish(json_t *row) {
+        json_object_set_new(row, "time", json_time(json_get_uint(row, "time")));
+        return row;
+}
+
+static json_t *json_any_text(const char *text) {
+        scoped_free char *copy = xstrdup(text ? text : "");
+        text_make_utf8(copy);
+        return json_string(copy);
+}
+
+static json_t *row_new(const Sandbox *sandbox, const AuditEntry *entry) {
+        return must(json_pack("{si si ss so ss ss so ss so so si}", "seq", 0, "time", 0, "sandbox", sandbox->name,
+                              "session", json_session_id(entry->session), "gate", entry->gate, "action", entry->action,
+                              "target", json_any_text(entry->target ? entry->target : sandbox->name), "decision",
+                              entry->decision, "by", json_any_text(entry->by), "detail", json_any_text(entry->detail),
+                              "count", 1));
+}
+
+static int row_append(Sandbox *sandbox, json_t *row, Error *error) {
+        Daemon *daemon = sandbox->daemon;
+        AuditHead head;
+        int r = store_audit_head(daemon->store, sandbox->owner, &head, error);
+        if (r < 0)
+                return r;
+
+        char hash[AUDIT_HASH_SIZE];
+        json_object_set_new(row, "seq", json_integer((json_int_t)head.last_seq + 1));
+        json_object_set_new(row, "time", json_integer((json_int_t)now_realtime_ms()));
+        row_hash(head.last_hash, row, hash);
+        json_object_set_new(row, "hash", json_string(hash));
+        r = store_audit_append(daemon->store, sandbox->owner, row, daemon->config->audit_bytes, error);
+        if (r < 0)
+                return r;
+
+        events_emit(daemon, sandbox->owner, sandbox->name, "audit", json_pack("{sO}", "row", row_publish(row)));
+        return 0;
+}
+
+static int row_record(Sandbox *sandbox, json_t *row, Error *error) {
+        Error failure;
+        if (row_append(sandbox, row, &failure) == 0)
+                return 0;
+        error_prefix(&failure, "cannot write the audit log");
+        if (!error)
+                log_error("%s (lost: %s of %s)", failure.message, json_get_string(row, "action"), sandbox->name);
+        return error_copy(error, &failure);
+}
+
+int audit_record(Sandbox *sandbox, const AuditEntry *entry, Error *error) {
+        json_auto_t *row = row_new(sandbox, entry);
+        return row_record(sandbox, row, error);
+}
+
+void audit_flush_counts(Sandbox *sandbox) {
+        json_auto_t *counts = ptr_move(&sandbox->audit_counts);
+        event_clear(&sandbox->audit_timer);
+
+        const char *key;
+        json_t *row;
+        json_object_foreach(counts, key, row)
+                if (json_get_uint(row, "count") > 0)
+                        row_record(sandbox, row, NULL);
+}
+
+static void on_window_end(evutil_socket_t fd, short what, void *userdata) {
+        audit_flush_counts(userdata);
+}
+
+static char *count_key(const AuditEntry *entry) {
+        char *key = xasprintf("%s %s %s %s", entry->gate, entry->action, entry->by, entry->target ? entry->target : "");
+        text_make_utf8(key);
+        return key;
+}
+
+void audit_count(Sandbox *sandbox, const AuditEntry *entry) {
+        if (!sandbox->audit_counts) {
+                sandbox->audit_counts = json_object();
+                sandbox->audit_timer = must(evtimer_new(sandbox->daemon->base, on_window_end, sandbox));
+                timer_arm(sandbox->audit_timer, COUNT_WINDOW_MS);
+        }
+
+        scoped_free char *key = count_key(entry);
+        AuditEntry counted = *entry;
+        if (!json_object_get(sandbox->audit_counts, key) && json_object_size(sandbox->audit_counts) >= COUNTS_MAX) {
+                counted = (AuditEntry){ entry->gate,     entry->action, "(many)",
+                                        entry->decision, "policy",      "too many to list one by one" };
+                free(key);
+                key = count_key(&counted);
+        }
+
+        json_t *row = json_object_get(sandbox->audit_counts, key);
+        if (row) {
+                json_object_set_new(row, "count", json_integer((json_int_t)json_get_uint(row, "count") + 1));
+                return;
+        }
+        audit_record(sandbox, &counted, NULL);
+        row = row_new(sandbox, &counted);
+        json_object_set_new(row, "count", json_integer(0));
+        json_object_set_new(sandbox->audit_counts, key, row);
+}
+
+int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *error) {
+        AuditHead head;
+        int r = store_audit_head(daemon->store, wanted->owner, &head, error);
+        if (r < 0)
+                return r;
+
+        AuditQuery query = *wanted;
+        query.after = MAX(query.after, head.pruned_seq);
+        query.until = query.after + PAGE_SPAN;
+        json_auto_t *found = NULL;
+        r = store_audit_list(daemon->store, &query, &found, error);
+        if (r < 0)
+                return r;
+
+        json_t *rows = json_array();
+        uint64_t reached = query.until;
+        for (size_t i = 0, bytes = 0; i < json_array_size(found); i++) {
+                json_t *row = row_publish(json_array_get(found, i));
+                json_array_append(rows, row);
+                bytes += json_dumpb(row, NULL, 0, JSON_COMPACT);
+                if (bytes > PAGE_BYTES || i + 1 == query.limit) {
+                        reached = json_get_uint(row, "seq");
+                        break;
+                }
+        }
+        *page = json_pack("{so so}", "rows", rows, "next",
+                          reached < head.last_seq ? json_integer((json_int_t)reached) : json_null());
+        return 0;
+}
+
+typedef struct Walk {
+        uint64_t seq, rows;
+        char hash[AUDIT_HASH_SIZE];
+} Walk;
+
+static int refuse_row(Error *error, uint64_t seq, const char *fault) {
+        return error_set(error, EIO, "Something other than sbxd wrote to its database. The rows before this one hold.",
+                         "the audit log was altered: row %" PRIu64 " %s", seq, fault);
+}
+
+static int walk_rows(Walk *walk, const json_t *rows, Error *error) {
+        for (size_t i = 0; i < json_array_size(rows); i++, walk->rows++) {
+                const json_t *row = json_array_get(rows, i);
+                if (json_get_uint(row, "seq") != ++walk->seq)
+                        return refuse_row(error, walk->seq, "is missing");
+                row_hash(walk->hash, row, walk->hash);
+                if (!streq(walk->hash, json_get_string(row, "hash")))
+                        return refuse_row(error, walk->seq, "was changed or moved");
+        }
+        return 0;
+}
+
+int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error) {
+        Walk walk = { 0 };
+        AuditHead head;
+
+        for (bool more = true; more;) {
+                task_yield();
+                int r = store_audit_head(daemon->store, owner, &head, error);
+                if (r < 0)
+                        return r;
+                if (walk.seq < head.pruned_seq) {
+                        walk = (Walk){ .seq = head.pruned_seq };
+                        memcpy(walk.hash, head.pruned_hash, sizeof(walk.hash));
+                }
+
+                json_auto_t *rows = NULL;
+                AuditQuery query = {
+                        .owner = owner, .after = walk.seq, .until = INT64_MAX, .limit = LIMIT_AUDIT_PAGE_ROWS
+                };
+                r = store_audit_list(daemon->store, &query, &rows, error);
+                if (r == 0)
+                        r = walk_rows(&walk, rows, error);
+                if (r < 0)
+                        return r;
+                more = json_array_size(rows) == query.limit;
+        }
+
+        if (walk.seq < head.last_seq)
+                return refuse_row(error, walk.seq + 1, "is missing");
+        if (walk.seq > head.last_seq || !streq(walk.hash, head.last_hash))
+                return refuse_row(error, walk.seq, "is not the last row that sbxd wrote");
+        *summary = json_pack("{sI sI sI ss}", "rows", (json_int_t)walk.rows, "first",
+                             (json_int_t)(walk.rows ? walk.seq - walk.rows + 1 : 0), "last", (json_int_t)walk.seq,
+                             "hash", walk.hash);
+        return 0;
+}

@@ -1,0 +1,26 @@
+/* The audit log: one hash chain for each owner. Whatever gives access is recorded first, and is refused if it cannot
+ * be. Whatever takes access away goes ahead regardless. */
+#pragma once
+
+#include "daemon/core/daemon.h"
+
+typedef struct AuditEntry {
+        const char *gate;     /* "folder", "lifecycle", ... */
+        const char *action;   /* "grant", "start", ... */
+        const char *target;   /* NULL: the sandbox itself */
+        const char *decision; /* "allow", "deny" or "ask" */
+        const char *by;       /* "user", "agent", "policy", "timeout", "sbxd", or a rule */
+        const char *detail;   /* may be NULL */
+        uint64_t session;     /* 0 for none */
+} AuditEntry;
+
+/* `error` may be NULL, and a failure then goes to the daemon's own log. */
+int audit_record(Sandbox *sandbox, const AuditEntry *entry, Error *error);
+/* For refusals that a guest can cause at will. The first is recorded; equal ones that follow soon become one row. */
+void audit_count(Sandbox *sandbox, const AuditEntry *entry);
+void audit_flush_counts(Sandbox *sandbox);
+
+/* One page: {"rows", "next"}. query->until is ignored. */
+int audit_list(Daemon *daemon, const AuditQuery *query, json_t **page, Error *error);
+/* Waits. Gives {"rows", "first", "last"}, or an error that names the first bad row. */
+int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error);

@@ -1,0 +1,251 @@
+/* Carries a grant out: a file server on the host, a device on the VM, and a mount in the guest. */
+#include <string.h>
+
+#include "daemon/core/audit.h"
+#include "daemon/core/grant.h"
+#include "daemon/core/session.h"
+#include "daemon/host/share.h"
+#include "proto/log.h"
+
+/* The guest gets this long to unmount, and again to let go of the device. After that its file server is killed. */
+#define COURTESY_MS 2000
+#define STEADY_MS 5000 /* a file server that lived this long is replaced at once */
+
+typedef struct Unplug {
+        Machine *machine;
+        char id[ID_SIZE];
+} Unplug;
+
+static Unplug *unplug_new(Machine *machine, const char *id) {
+        Unplug *unplug = xnew(Unplug);
+        unplug->machine = machine_ref(machine);
+        memcpy(unplug->id, id, ID_SIZE);
+        return unplug;
+}
+
+static void unplug_run(void *argument) {
+        scoped_free Unplug *unplug = argument;
+        scoped(machine_unref) Machine *machine = unplug->machine;
+        Error error;
+        if (!machine->halting && off_loop(share_unplug(machine->host, &machine->vm, unplug->id, &error)) < 0 &&
+            !machine->halting)
+                log_warning("%s: %s", machine->sandbox->name, error.message);
+}
+
+static void guest_unmount(Machine *machine, const char *tag) {
+        if (machine->channel_up && !machine->halting)
+                guest_call(machine, "folder.unmount", json_pack("{ss}", "tag", tag), COURTESY_MS, NULL, NULL);
+}
+
+/* Only the last step is a control. libvirt is asked from a task of its own, since a stuck QEMU makes it wait. */
+static int share_end(Machine *machine, const char *id, Error *error) {
+        guest_unmount(machine, id);
+        task_start(unplug_run, unplug_new(machine, id));
+        unsigned grace_ms = machine->halting ? 0 : COURTESY_MS;
+        return off_loop(share_kill(machine->host, &machine->vm, id, grace_ms, error));
+}
+
+void grant_forget_share(Grant *grant) {
+        process_watch_clear(&grant->server_watch);
+        grant->share[0] = '\0';
+        grant->live = false;
+        condition_wake(&grant->sandbox->changed);
+}
+
+int grant_unshare(Grant *grant, Error *error) {
+        Sandbox *sandbox = grant->sandbox;
+        while (grant->launching || grant->unsharing)
+                task_wait(&sandbox->changed, 0);
+        if (!grant->share[0] || !sandbox->machine)
+                return 0;
+
+        scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
+        char id[ID_SIZE];
+        memcpy(id, grant->share, sizeof(id));
+        process_watch_clear(&grant->server_watch);
+        grant->live = false;
+        grant->unsharing = true;
+        int r = share_end(machine, id, error);
+        grant->unsharing = false;
+        condition_wake(&sandbox->changed);
+
+        if (r < 0)
+                return error_prefix(error, "%s may still be shared", grant->path);
+        if (streq(grant->share, id))
+                grant_forget_share(grant);
+        return 0;
+}
+
+static void server_loss_run(void *argument) {
+        scoped(grant_unref) Grant *grant = argument;
+        Sandbox *sandbox = grant->sandbox;
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        Error error;
+        /* File servers also leave when QEMU does, and may be noticed first. */
+        if (sandbox_lock(sandbox, &lock, &error) < 0 || !grant->live || !sandbox->machine || sandbox->machine->halting)
+                return;
+
+        const char *why = "its file server ended";
+        if (grant->deadline_ms) {
+                grant_revoke(grant, "sbxd", why, NULL);
+                return;
+        }
+
+        scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
+        bool steady = now_monotonic_ms() - grant->shared_ms > STEADY_MS;
+        if (grant_unshare(grant, &error) < 0 || machine->halting)
+                return;
+        audit_count(sandbox, &(AuditEntry){ "folder", "disconnect", grant->path, "deny", "sbxd", why });
+        sandbox_set_state(sandbox, sandbox->state);
+        if (steady && grants_share_all(machine, &machine->owner, &error) < 0)
+                log_warning("%s: %s", sandbox->name, error.message);
+}
+
+static void on_server_ended(evutil_socket_t fd, short what, void *userdata) {
+        task_start(server_loss_run, grant_ref(userdata));
+}
+
+static void grant_go_live(Grant *grant, int pidfd) {
+        grant->server_watch = process_watch_new(grant->sandbox->daemon->base, pidfd, on_server_ended, grant);
+        grant->shared_ms = now_monotonic_ms();
+        grant->live = true;
+}
+
+static int guest_mount(Machine *machine, const Grant *grant, Error *error) {
+        return guest_call(machine, "folder.mount",
+                          json_pack("{ss ss sb so*}", "tag", grant->share, "path", grant->path, "writable",
+                                    grant->writable, "session",
+                                    grant->session ? json_session_id(grant->session) : NULL),
+                          GUEST_TIMEOUT_MS, NULL, error);
+}
+
+static int check_wanted(const Grant *grant, int r, Error *error) {
+        return grant->revoked ? error_set(error, ECANCELED, NULL, "it was revoked meanwhile") : r;
+}
+
+static int share_build(Grant *grant, Machine *machine, const char *id, const Owner *owner, const Folder *folder,
+                       Error *error) {
+        memcpy(grant->share, id, ID_SIZE);
+        grant->launching = true;
+        scoped_fd pidfd = off_loop(share_start(machine->host, &machine->vm, id, owner, folder, grant->writable, error));
+        grant->launching = false;
+        condition_wake(&grant->sandbox->changed);
+
+        int r = check_wanted(grant, MIN(pidfd, 0), error);
+        if (r == 0)
+                r = check_wanted(grant, off_loop(share_plug(machine->host, &machine->vm, id, error)), error);
+        if (r == 0)
+                r = check_wanted(grant, guest_mount(machine, grant, error), error);
+        if (r == 0)
+                r = grant_save(grant, error);
+        if (r == 0)
+                grant_go_live(grant, fd_move(&pidfd));
+        return r;
+}
+
+int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder *folder, Error *error) {
+        /* A tag is never used twice, since a guest may hold on to the old device. */
+        char id[ID_SIZE];
+        random_hex(id, sizeof(id));
+        int r = link_await(machine, error);
+        if (r == 0)
+                r = grant_unshare(grant, error);
+        r = check_wanted(grant, r, error);
+        if (r < 0)
+                return r;
+
+        r = share_build(grant, machine, id, owner, folder, error);
+        if (r == 0)
+                return 0;
+
+        Error undo;
+        if (share_end(machine, id, &undo) < 0)
+                log_error("%s: %s", grant->path, undo.message);
+        else if (!grant->unsharing)
+                grant_forget_share(grant);
+        return error_prefix(error, "cannot share %s", grant->path);
+}
+
+static int grant_reopen(Grant *grant, Machine *machine, const Owner *owner, Error *error) {
+        scoped(folder_free) Folder *folder = NULL;
+        int r = off_loop(folder_open(machine->host, owner, grant->path, false, &folder, error));
+        if (r == 0 && folder_check(grant->sandbox->daemon, folder, grant->path, error) == -EACCES)
+                r = -EACCES;
+        if (r == 0)
+                return grant_share(grant, machine, owner, folder, error);
+
+        Error cause = *error;
+        scoped_free char *hint =
+                xasprintf("Put the folder back, or take it away with `sbxctl revoke %s PATH`.", grant->sandbox->name);
+        return error_set(error, cause.code, hint, "cannot share %s again: %s", grant->path, cause.message);
+}
+
+static Grant *next_to_share(const Sandbox *sandbox) {
+        Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if (!grant->live && !grant->revoked && grant->deadline_ms == 0)
+                        return grant;
+        return NULL;
+}
+
+int grants_share_all(Machine *machine, const Owner *owner, Error *error) {
+        for (Grant *next; (next = next_to_share(machine->sandbox));) {
+                scoped(grant_unref) Grant *grant = grant_ref(next);
+                int r = grant_reopen(grant, machine, owner, error);
+                if (r < 0 && !grant->revoked)
+                        return r;
+        }
+        return 0;
+}
+
+static Grant *grant_of_share(const Sandbox *sandbox, const char *id) {
+        Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if (grant->share[0] && streq(grant->share, id))
+                        return grant;
+        return NULL;
+}
+
+int grants_reconcile(Machine *machine, Error *error) {
+        json_auto_t *untrusted = NULL;
+        int r = guest_call(machine, "folder.list", NULL, GUEST_TIMEOUT_MS, &untrusted, error);
+        const json_t *tags = json_object_get(untrusted, "tags");
+        for (size_t i = 0; i < MIN(json_array_size(tags), LIMIT_GRANTS); i++) {
+                const char *tag = json_string_value(json_array_get(tags, i));
+                if (tag && strlen(tag) == ID_SIZE - 1 && !grant_of_share(machine->sandbox, tag))
+                        guest_unmount(machine, tag);
+        }
+        return r;
+}
+
+static void orphan_run(void *argument) {
+        scoped_free Unplug *orphan = argument;
+        scoped(machine_unref) Machine *machine = orphan->machine;
+        Error error;
+        if (share_end(machine, orphan->id, &error) < 0)
+                log_error("%s: %s", machine->sandbox->name, error.message);
+}
+
+void grants_adopt(Machine *machine) {
+        Sandbox *sandbox = machine->sandbox;
+        Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link) {
+                int pidfd = grant->share[0] ? share_watch(machine->host, &machine->vm, grant->share) : -ESRCH;
+                if (pidfd >= 0) {
+                        grant_go_live(grant, pidfd);
+                        continue;
+                }
+                grant_forget_share(grant);
+                if (grant->deadline_ms)
+                        grant_end_soon(grant, "sbxd", "its file server ended");
+        }
+
+        scoped_free char(*ids)[ID_SIZE] = NULL;
+        size_t count = 0;
+        Error error;
+        if (share_list(machine->host, &machine->vm, &ids, &count, &error) < 0)
+                log_error("%s: %s", sandbox->name, error.message);
+        for (size_t i = 0; i < count; i++)
+                if (!grant_of_share(sandbox, ids[i]))
+                        task_start(orphan_run, unplug_new(machine, ids[i]));
+}

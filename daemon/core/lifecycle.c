@@ -1,0 +1,126 @@
+/* The ways in which a sandbox ends. start.c has the way up. */
+#include "daemon/core/lifecycle.h"
+
+#include "daemon/core/audit.h"
+#include "daemon/core/grant.h"
+#include "daemon/core/request.h"
+#include "daemon/core/session.h"
+#include "proto/log.h"
+#include "proto/units.h"
+
+#define EPHEMERAL_GRACE_MS 10000 /* for its client to come back after a restart of sbxd, or to fetch the last output \
+                                  */
+
+void sandbox_settle(Sandbox *sandbox) {
+        requests_withdraw(sandbox, 0);
+        grants_settle(sandbox);
+        while (!TAILQ_EMPTY(&sandbox->sessions))
+                session_end(TAILQ_FIRST(&sandbox->sessions), SESSION_LOST);
+        audit_flush_counts(sandbox);
+        sandbox_set_state(sandbox, SANDBOX_STOPPED);
+        sandbox_review_idleness(sandbox);
+}
+
+/* Ends the machine and gives the lock. Halting comes first, since it is what makes a stalled holder let go. */
+static int stop_and_lock(Sandbox *sandbox, bool gently, Sandbox **lock, Error *error) {
+        sandbox->stoppers++;
+        if (sandbox->state == SANDBOX_RUNNING)
+                sandbox_set_state(sandbox, SANDBOX_STOPPING);
+        condition_wake(&sandbox->changed);
+        if (sandbox->machine)
+                machine_halt(sandbox->machine, gently);
+
+        int r = sandbox_lock(sandbox, lock, error);
+        if (r == 0 && sandbox->machine) {
+                machine_release(sandbox->machine);
+                sandbox_settle(sandbox);
+        }
+        sandbox->stoppers--;
+        condition_wake(&sandbox->changed);
+        return r;
+}
+
+void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail) {
+        if (sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_STARTING)
+                audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", by, detail }, NULL);
+
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        stop_and_lock(sandbox, true, &lock, NULL);
+}
+
+int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
+        /* What a guest has written to a shared folder may still be in its page cache, so it shuts down even now. */
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        int r = stop_and_lock(sandbox, true, &lock, error);
+        if (r < 0)
+                return r;
+
+        /* The disks go first: on a full host, that makes room for the rest. */
+        r = off_loop(disks_remove(sandbox->daemon->host, sandbox->id, error));
+        if (r < 0)
+                return r;
+        audit_record(sandbox, &(AuditEntry){ "lifecycle", "remove", NULL, "allow", by }, NULL);
+        r = sandbox_forget(sandbox, error);
+        events_emit(sandbox->daemon, sandbox->owner, sandbox->name, "sandbox.removed", NULL);
+        return r;
+}
+
+static void loss_run(void *argument) {
+        scoped(machine_unref) Machine *machine = argument;
+        Sandbox *sandbox = machine->sandbox;
+        if (machine->halting)
+                return;
+        if (sandbox->state != SANDBOX_RUNNING) {
+                machine_halt(machine, false); /* the start fails, and says why */
+                return;
+        }
+
+        const char *problem = "its VM ended without being stopped";
+        audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", "sbxd", problem }, NULL);
+        sandbox_set_problem(sandbox, problem);
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        stop_and_lock(sandbox, false, &lock, NULL);
+}
+
+void sandbox_lose_machine(Machine *machine) {
+        task_start(loss_run, machine_ref(machine));
+}
+
+static bool is_abandoned(const Sandbox *sandbox) {
+        return sandbox->ephemeral && !sandbox->held && TAILQ_EMPTY(&sandbox->sessions);
+}
+
+static bool is_idle(const Sandbox *sandbox) {
+        return sandbox->state == SANDBOX_RUNNING && TAILQ_EMPTY(&sandbox->sessions) &&
+               sandbox->daemon->config->idle_timeout_ms > 0;
+}
+
+static void idle_run(Sandbox *sandbox) {
+        Error error;
+        if (sandbox->removed || (sandbox->idle_timer && evtimer_pending(sandbox->idle_timer, NULL)))
+                return;
+
+        if (is_abandoned(sandbox)) {
+                if (sandbox_remove(sandbox, "sbxd", &error) < 0 && !sandbox->removed)
+                        log_error("cannot remove %s: %s", sandbox->name, error.message);
+        } else if (sandbox->locked) {
+                sandbox_review_idleness(sandbox);
+        } else if (is_idle(sandbox)) {
+                scoped_free char *detail =
+                        xasprintf("idle for %s", duration_format(sandbox->daemon->config->idle_timeout_ms).text);
+                sandbox_stop(sandbox, "timeout", detail);
+        }
+}
+
+static void on_idle(evutil_socket_t fd, short what, void *userdata) {
+        sandbox_spawn(userdata, idle_run);
+}
+
+void sandbox_review_idleness(Sandbox *sandbox) {
+        event_clear(&sandbox->idle_timer);
+        if (sandbox->removed || !(is_abandoned(sandbox) || is_idle(sandbox)))
+                return;
+        sandbox->idle_timer = must(evtimer_new(sandbox->daemon->base, on_idle, sandbox));
+        timer_arm(sandbox->idle_timer,
+                  is_abandoned(sandbox) ? EPHEMERAL_GRACE_MS : sandbox->daemon->config->idle_timeout_ms);
+}

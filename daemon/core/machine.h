@@ -1,0 +1,64 @@
+/* A running VM, and the link to its guest agent through its gate. A link that breaks is made again until the
+ * machine halts. */
+#pragma once
+
+#include "daemon/core/sandbox.h"
+#include "daemon/host/vm.h"
+
+#define GUEST_TIMEOUT_MS 60000 /* for an answer that should be immediate, from a busy guest under emulation */
+
+struct Machine {
+        unsigned references;
+        Sandbox *sandbox;
+        Host *host;
+        Vm vm;
+        Owner owner; /* as of the start: whose rights the guest's requests are resolved with */
+        Resources resources;
+
+        struct event *qemu_watch;
+        RpcPeer *gate;
+        bool channel_up; /* the agent has said hello */
+        bool connected;  /* and is set up, so it can take work */
+        bool reconnecting;
+        uint64_t connected_ms, backoff_ms;
+        uint64_t calls_paid_until; /* the rate limit on what the gate sends */
+        struct event *resume_timer;
+
+        bool halting, halted;
+};
+
+/* Becomes sandbox->machine, which holds the reference. */
+Machine *machine_new(Sandbox *sandbox, const Vm *vm, const Owner *owner, const Resources *resources);
+Machine *machine_ref(Machine *machine);
+void machine_unref(Machine *machine);
+DEFINE_SCOPED(Machine, machine_unref);
+
+const char *machine_accelerator(const Machine *machine);
+int machine_save(Machine *machine, Error *error);
+/* From a stored row. Fails if its QEMU is gone. */
+int machine_adopt(Sandbox *sandbox, const Vm *vm, const json_t *row);
+/* From now on, the end of QEMU stops the sandbox. */
+int machine_watch(Machine *machine, Error *error);
+
+/* Waits. Lets the guest flush its disks if `gently`, then kills the VM and its helpers. Needs no lock. */
+void machine_halt(Machine *machine, bool gently);
+/* Waits. Halts it, and takes it from its sandbox, whose lock the caller holds. The slow clean-up follows by itself. */
+void machine_release(Machine *machine);
+/* Removes a VM that no sandbox has, in the background. */
+void vm_discard(Host *host, const Vm *vm);
+
+/* link.c. All but the first two wait. */
+void link_repair(Machine *machine, const char *why);
+void link_close(Machine *machine);
+/* Reaches the gate, starting it if need be, and through it the agent. */
+int link_open(Machine *machine, uint64_t timeout_ms, Error *error);
+/* Tells the guest who it is. After that the machine is connected. */
+int link_set_up(Machine *machine, Error *error);
+/* Rides out a link that is being repaired. */
+int link_await(Machine *machine, Error *error);
+/* Calls the agent. Takes over `params`. The result is untrusted, and may be NULL. */
+int guest_call(Machine *machine, const char *method, json_t *params, uint64_t timeout_ms, json_t **result,
+               Error *error);
+
+/* gate-methods.c: all that a gate can ask of sbxd. */
+extern const RpcMethod gate_methods[];

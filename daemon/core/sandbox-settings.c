@@ -1,0 +1,190 @@
+/* Creating a sandbox and changing its settings. All of a change is checked before any of it is made. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/core/audit.h"
+#include "daemon/core/grant-plan.h"
+#include "daemon/core/lifecycle.h"
+#include "proto/units.h"
+
+#define LIMIT_HINT "Ask for less, or have the administrator raise `limits` in sbxd.yaml."
+
+static int resources_check(const Sandbox *sandbox, const Resources *wanted, Error *error) {
+        const Resources *limits = &sandbox->daemon->config->limits;
+        if (wanted->cpus > limits->cpus)
+                return error_set(error, EDQUOT, LIMIT_HINT, "%" PRIu64 " CPUs requested, but the limit is %" PRIu64,
+                                 wanted->cpus, limits->cpus);
+        if (wanted->memory > limits->memory)
+                return error_set(error, EDQUOT, LIMIT_HINT, "%s of memory requested, but the limit is %s",
+                                 size_format(wanted->memory).text, size_format(limits->memory).text);
+        if (wanted->disk > limits->disk)
+                return error_set(error, EDQUOT, LIMIT_HINT, "a disk of %s requested, but the limit is %s",
+                                 size_format(wanted->disk).text, size_format(limits->disk).text);
+        if (wanted->disk && wanted->disk < sandbox->resources.disk && sandbox->image)
+                return error_set(error, EINVAL, "Make a new sandbox for a smaller disk.",
+                                 "a disk can only grow, and this one is %s", size_format(sandbox->resources.disk).text);
+        return 0;
+}
+
+static uint64_t whole_mib(uint64_t bytes) {
+        return bytes / MIB * MIB;
+}
+
+static Resources resources_merge(const Resources *old, const Resources *wanted) {
+        return (Resources){
+                .cpus = wanted->cpus ? wanted->cpus : old->cpus,
+                .memory = whole_mib(wanted->memory ? wanted->memory : old->memory),
+                .disk = whole_mib(wanted->disk ? wanted->disk : old->disk),
+        };
+}
+
+static int env_merge(const Sandbox *sandbox, const SandboxSettings *settings, json_t **merged, Error *error) {
+        json_auto_t *env = json_copy(sandbox->env);
+        for (size_t i = 0; i < json_array_size(settings->remove_env); i++) {
+                const char *name = json_string_value(json_array_get(settings->remove_env, i));
+                if (json_object_del(env, name) < 0)
+                        return error_set(error, ENOENT, "`sbxctl show` lists its variables.", "'%s' has no variable %s",
+                                         sandbox->name, name);
+        }
+        json_object_update(env, settings->env);
+
+        if (json_object_size(env) > LIMIT_ENV_VARIABLES || json_dumpb(env, NULL, 0, JSON_COMPACT) > LIMIT_ENV_BYTES)
+                return error_set(error, EDQUOT, "Remove some.", "a sandbox can have at most %d variables, of %s in all",
+                                 LIMIT_ENV_VARIABLES, size_format(LIMIT_ENV_BYTES).text);
+        *merged = ptr_move(&env);
+        return 0;
+}
+
+static int values_store(Sandbox *sandbox, const SandboxSettings *settings, json_t *env, Error *error) {
+        /* Saved from a copy, so that a failure leaves the sandbox as it was. */
+        Sandbox changed = *sandbox;
+        const char *label = settings->label ? settings->label : sandbox->label;
+        changed.label = label && label[0] ? xstrdup(label) : NULL;
+        changed.env = env;
+        changed.resources = resources_merge(&sandbox->resources, &settings->resources);
+        int r = sandbox_save(&changed, error);
+        if (r < 0) {
+                free(changed.label);
+                return r;
+        }
+
+        free(sandbox->label);
+        json_decref(sandbox->env);
+        sandbox->label = changed.label;
+        sandbox->env = json_incref(env);
+        sandbox->resources = changed.resources;
+        return 0;
+}
+
+static bool values_change(const Sandbox *sandbox, const SandboxSettings *settings, const json_t *env) {
+        Resources resources = resources_merge(&sandbox->resources, &settings->resources);
+        return (settings->label && !streq(settings->label, sandbox->label ? sandbox->label : "")) ||
+               !json_equal(env, sandbox->env) || memcmp(&resources, &sandbox->resources, sizeof(resources)) != 0;
+}
+
+static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating,
+                          Error *error) {
+        json_auto_t *env = NULL;
+        scoped(grant_plan_free) GrantPlan *plan = NULL;
+        int r = resources_check(sandbox, &settings->resources, error);
+        if (r == 0)
+                r = env_merge(sandbox, settings, &env, error);
+        if (r == 0)
+                r = grant_plan_from_settings(sandbox, owner, settings, &plan, error);
+        if (r < 0)
+                return r;
+
+        if (creating || values_change(sandbox, settings, env)) {
+                AuditEntry entry = { "lifecycle", creating ? "create" : "set", NULL, "allow", "user" };
+                r = audit_record(sandbox, &entry, error);
+                if (r == 0)
+                        r = values_store(sandbox, settings, env, error);
+        }
+        if (r == 0)
+                r = grant_plan_apply(plan, error);
+        if (r < 0)
+                return r;
+
+        sandbox_set_state(sandbox, sandbox->state);
+        /* An ephemeral sandbox is not worth a wait for the disk. */
+        return sandbox->ephemeral ? 0 : daemon_sync(sandbox->daemon, error);
+}
+
+int sandbox_set(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, Error *error) {
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        int r = sandbox_lock(sandbox, &lock, error);
+        return r < 0 ? r : settings_apply(sandbox, owner, settings, false, error);
+}
+
+static void name_invent(Daemon *daemon, uid_t owner, const char *workspace, char name[LIMIT_NAME_BYTES + 1]) {
+        scoped_free char *folder = xstrdup(workspace ? workspace : "");
+        char stem[40] = "";
+        size_t used = 0;
+        for (size_t length = strlen(folder); length > 0 && folder[length - 1] == '/'; length--)
+                folder[length - 1] = '\0';
+
+        const char *last = strrchr(folder, '/');
+        for (const char *c = last ? last + 1 : ""; *c && used + 1 < sizeof(stem); c++) {
+                stem[used] = *c;
+                if (name_is_valid(stem))
+                        used++;
+                else if (used > 0 && stem[used - 1] != '-')
+                        stem[used++] = '-';
+                stem[used] = '\0';
+        }
+        while (used > 0 && stem[used - 1] == '-')
+                stem[--used] = '\0';
+
+        const char *base = used ? stem : "sandbox";
+        snprintf(name, LIMIT_NAME_BYTES + 1, "%s", base);
+        for (unsigned number = 2; sandbox_find(daemon, owner, name, NULL, NULL) == 0; number++)
+                snprintf(name, LIMIT_NAME_BYTES + 1, "%s-%u", base, number);
+}
+
+static int room_check(Daemon *daemon, uid_t owner, const char *name, Error *error) {
+        size_t count = 0;
+        Sandbox *sandbox;
+        TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
+                count += sandbox->owner == owner;
+        if (count >= LIMIT_SANDBOXES_PER_USER)
+                return error_set(error, EDQUOT, "Remove one with `sbxctl rm`.", "you already have %zu sandboxes",
+                                 count);
+        if (name && sandbox_find(daemon, owner, name, NULL, NULL) == 0)
+                return error_set(error, EEXIST, "Choose another name, or remove that one with `sbxctl rm`.",
+                                 "you already have a sandbox named '%s'", name);
+        return 0;
+}
+
+int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ephemeral,
+                   const SandboxSettings *settings, Sandbox **out, Error *error) {
+        int r = room_check(daemon, owner->uid, name, error);
+        if (r < 0)
+                return r;
+
+        char id[ID_SIZE], invented[LIMIT_NAME_BYTES + 1];
+        random_hex(id, sizeof(id));
+        if (!name)
+                name_invent(daemon, owner->uid, settings->workspace, invented);
+
+        const Resources *defaults = &daemon->config->defaults;
+        json_auto_t *row = json_pack("{ss sI ss sI sb s{} sI sI sI}", "id", id, "owner", (json_int_t)owner->uid, "name",
+                                     name ? name : invented, "created", (json_int_t)now_realtime_ms(), "ephemeral",
+                                     ephemeral, "env", "cpus", (json_int_t)defaults->cpus, "memory",
+                                     (json_int_t)defaults->memory, "disk", (json_int_t)defaults->disk);
+
+        /* Listed at once, which reserves the name while its folders are opened. */
+        Sandbox *sandbox = sandbox_load(daemon, row);
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        r = sandbox_lock(sandbox, &lock, error);
+        if (r == 0)
+                r = settings_apply(sandbox, owner, settings, true, error);
+        if (r < 0) {
+                sandbox_forget(sandbox, NULL);
+                return r;
+        }
+
+        sandbox_review_idleness(sandbox);
+        *out = sandbox_ref(sandbox);
+        return 0;
+}

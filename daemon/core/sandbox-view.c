@@ -1,0 +1,98 @@
+/* Sandboxes as clients see them. */
+#include <string.h>
+
+#include "daemon/core/grant.h"
+#include "daemon/core/machine.h"
+#include "daemon/core/request.h"
+#include "daemon/core/session.h"
+
+static const char *const state_names[] = {
+        [SANDBOX_STOPPED] = "stopped",
+        [SANDBOX_STARTING] = "starting",
+        [SANDBOX_RUNNING] = "running",
+        [SANDBOX_STOPPING] = "stopping",
+};
+
+void sandbox_set_state(Sandbox *sandbox, SandboxState state) {
+        sandbox->state = state;
+        condition_wake(&sandbox->changed);
+        events_emit(sandbox->daemon, sandbox->owner, sandbox->name, "sandbox.changed",
+                    json_pack("{ss}", "state", state_names[state]));
+}
+
+bool sandbox_is_missing(const Sandbox *sandbox, DisksUsage usage) {
+        return sandbox->image && !(usage.has_root && usage.has_home);
+}
+
+static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
+        const Machine *machine = sandbox->machine;
+        const Grant *workspace = grant_workspace(sandbox);
+        bool missing = sandbox->state == SANDBOX_STOPPED && sandbox_is_missing(sandbox, usage);
+
+        json_t *summary = json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
+                                    missing ? "missing" : state_names[sandbox->state], "label", sandbox->label,
+                                    "workspace", workspace ? workspace->path : NULL, "image", sandbox->image,
+                                    "ephemeral", sandbox->ephemeral, "created", json_time(sandbox->created_ms),
+                                    "problem", missing ? "its disks are gone" : sandbox->problem);
+        json_object_update_new(summary, json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
+                                                  "memory_bytes", (json_int_t)sandbox->resources.memory,
+                                                  "disk_limit_bytes", (json_int_t)sandbox->resources.disk, "disk_bytes",
+                                                  (json_int_t)(usage.root_bytes + usage.home_bytes), "root_disk_bytes",
+                                                  (json_int_t)usage.root_bytes, "home_disk_bytes",
+                                                  (json_int_t)usage.home_bytes));
+        json_object_update_new(
+                summary, json_pack("{ss? ss? sb sI sI}", "accelerator", machine ? machine_accelerator(machine) : NULL,
+                                   "transport", machine ? (machine->vm.vsock ? "vsock" : "virtio-serial") : NULL,
+                                   "restart_needed",
+                                   machine && memcmp(&machine->resources, &sandbox->resources, sizeof(Resources)) != 0,
+                                   "running_sessions", (json_int_t)sessions_running(sandbox), "waiting_requests",
+                                   (json_int_t)requests_waiting(sandbox)));
+        return summary;
+}
+
+int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
+        DisksUsage usage = off_loop(disks_usage(sandbox->daemon->host, sandbox->id));
+        json_t *sessions = NULL;
+        int r = session_list(sandbox, &sessions, error);
+        if (r < 0)
+                return r;
+
+        *description = summarise(sandbox, usage);
+        json_object_update_new(*description, json_pack("{sO so s[] so}", "env", sandbox->env, "grants",
+                                                       grant_list(sandbox), "rules", "sessions", sessions));
+        return 0;
+}
+
+typedef struct Listed {
+        Sandbox *sandbox;
+        DisksUsage usage;
+} Listed;
+
+static int compare_names(const void *a, const void *b) {
+        return strcmp(((const Listed *)a)->sandbox->name, ((const Listed *)b)->sandbox->name);
+}
+
+static void measure(Host *host, Listed *listed, size_t count) {
+        for (size_t i = 0; i < count; i++)
+                listed[i].usage = disks_usage(host, listed[i].sandbox->id);
+}
+
+json_t *sandbox_list(Daemon *daemon, uid_t owner) {
+        scoped_free Listed *listed = xcalloc(LIMIT_SANDBOXES_PER_USER, sizeof(Listed));
+        size_t count = 0;
+        Sandbox *sandbox;
+        TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
+                if (sandbox->owner == owner && count < LIMIT_SANDBOXES_PER_USER)
+                        listed[count++].sandbox = sandbox_ref(sandbox);
+
+        qsort(listed, count, sizeof(Listed), compare_names);
+        off_loop_void(measure(daemon->host, listed, count));
+
+        json_t *list = json_array();
+        for (size_t i = 0; i < count; i++) {
+                if (!listed[i].sandbox->removed)
+                        json_array_append_new(list, summarise(listed[i].sandbox, listed[i].usage));
+                sandbox_unref(listed[i].sandbox);
+        }
+        return list;
+}

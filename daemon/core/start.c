@@ -1,0 +1,185 @@
+/* Starting a sandbox, as a list of steps. Whatever step fails, the undoing is the same: release the machine. Until
+ * the last step no row names the VM, so one that a killed sbxd left half started is removed by the next. */
+#include "daemon/core/audit.h"
+#include "daemon/core/grant.h"
+#include "daemon/core/images.h"
+#include "daemon/core/lifecycle.h"
+#include "proto/log.h"
+
+#define HELLO_TIMEOUT_MS 180000
+#define KVM_HELLO_TIMEOUT_MS 45000 /* when emulation is there to fall back on */
+
+typedef struct Start {
+        Sandbox *sandbox;
+        Host *host;
+        const Caller *caller;
+        Image image;
+        char *initrd;
+        Machine *machine;
+} Start;
+
+static int check_disks(Start *start, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        if (sandbox_is_missing(sandbox, off_loop(disks_usage(start->host, sandbox->id))))
+                return error_set(error, EBUSY, "Put them back, or remove the sandbox with `sbxctl rm`.",
+                                 "its disks are missing from %s/disks/%s", host_settings(start->host)->state_dir,
+                                 sandbox->id);
+        return 0;
+}
+
+static int find_image(Start *start, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        int r = sandbox->image ? off_loop(image_open(start->host, sandbox->image, &start->image, error))
+                               : images_ensure_core(sandbox->daemon, start->caller, sandbox, &start->image, error);
+        return r < 0 ? r : off_loop(image_initrd(start->host, &start->image, &start->initrd, error));
+}
+
+static int record_start(Start *start, Error *error) {
+        return audit_record(start->sandbox, &(AuditEntry){ "lifecycle", "start", NULL, "allow", "user" }, error);
+}
+
+static int make_disks(Start *start, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        if (sandbox->image)
+                return 0;
+
+        uint64_t bytes = sandbox->resources.disk;
+        int r = off_loop(disks_create_home(start->host, sandbox->id, bytes, error));
+        if (r == 0)
+                r = off_loop(disks_create_root(start->host, sandbox->id, &start->image, bytes, error));
+        if (r < 0)
+                return r;
+
+        /* Were this lost, the next start would make the disks anew. */
+        sandbox->image = xstrdup(start->image.name);
+        r = sandbox_save(sandbox, error);
+        if (r < 0) {
+                free(ptr_move(&sandbox->image));
+                return r;
+        }
+        return sandbox->ephemeral ? 0 : daemon_sync(sandbox->daemon, error);
+}
+
+static int explain_silence(Machine *machine, Error *error) {
+        scoped_free char *untrusted = off_loop(vm_console_tail(machine->host, &machine->vm));
+        log_warning("the console of %s ends with: %s", machine->sandbox->name, untrusted);
+        Error cause = *error;
+        return error_set(error, cause.code, "Run `sbxctl doctor`.", "%s%s%.600s", cause.message,
+                         untrusted[0] ? "; its console ends with: " : "", untrusted);
+}
+
+static bool may_fall_back(const Start *start) {
+        return start->machine && start->machine->vm.kvm && !start->sandbox->stoppers &&
+               streq(host_settings(start->host)->accelerator, "auto");
+}
+
+static int boot_once(Start *start, bool allow_kvm, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        Vm vm;
+        int r = off_loop(vm_prepare(start->host, allow_kvm, &vm, error));
+        if (r < 0)
+                return r;
+
+        Machine *machine = start->machine = machine_new(sandbox, &vm, start->caller->owner, &sandbox->resources);
+        VmBoot boot = { (unsigned)machine->resources.cpus, machine->resources.memory, &start->image, start->initrd,
+                        sandbox->id };
+        r = off_loop(vm_boot(start->host, &vm, &boot, error));
+        if (r == 0)
+                r = machine_watch(machine, error);
+        if (r < 0 || sandbox->stoppers)
+                return r;
+
+        r = link_open(machine, may_fall_back(start) ? KVM_HELLO_TIMEOUT_MS : HELLO_TIMEOUT_MS, error);
+        return r < 0 && !sandbox->stoppers ? explain_silence(machine, error) : r;
+}
+
+static int boot(Start *start, Error *error) {
+        Daemon *daemon = start->sandbox->daemon;
+        caller_progress(start->caller, "Starting %s", start->sandbox->name);
+        int r = boot_once(start, !daemon->kvm_is_broken, error);
+        if (r == 0 || !may_fall_back(start))
+                return r;
+
+        log_warning("no guest came up under KVM, so trying emulation: %s", error->message);
+        caller_progress(start->caller, "No guest came up under KVM. Trying emulation");
+        machine_release(ptr_move(&start->machine));
+        r = boot_once(start, false, error);
+        daemon->kvm_is_broken |= r == 0;
+        return r;
+}
+
+static int plug_disks(Start *start, Error *error) {
+        Machine *machine = start->machine;
+        int r = off_loop(vm_plug_home(start->host, &machine->vm, start->sandbox->id, error));
+        return r < 0 ? r : off_loop(vm_grow_disks(start->host, &machine->vm, machine->resources.disk, error));
+}
+
+static int set_up_guest(Start *start, Error *error) {
+        return link_set_up(start->machine, error);
+}
+
+static int share_folders(Start *start, Error *error) {
+        return grants_share_all(start->machine, start->caller->owner, error);
+}
+
+static int record_machine(Start *start, Error *error) {
+        if (start->machine->halting || !start->machine->connected)
+                return error_set(error, ENOTCONN, "Try again.", "the guest went away while it was set up");
+        return machine_save(start->machine, error);
+}
+
+static int (*const steps[])(Start *start, Error *error) = {
+        check_disks, find_image,   record_start,  make_disks,     boot,
+        plug_disks,  set_up_guest, share_folders, record_machine,
+};
+
+static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
+        Start start = { .sandbox = sandbox, .host = sandbox->daemon->host, .caller = caller };
+        sandbox_set_state(sandbox, SANDBOX_STARTING);
+
+        int r = 0;
+        for (size_t i = 0; r == 0 && i < N_ELEMENTS(steps); i++) {
+                r = steps[i](&start, error);
+                if (sandbox->stoppers)
+                        r = error_set(error, ECANCELED, NULL, "it was stopped meanwhile");
+        }
+        free(start.initrd);
+        if (r == 0) {
+                sandbox_set_state(sandbox, SANDBOX_RUNNING);
+                return 0;
+        }
+
+        if (start.machine) {
+                machine_halt(start.machine, true);
+                machine_release(start.machine);
+        }
+        if (r != -ECANCELED) {
+                sandbox_set_problem(sandbox, error->message);
+                audit_record(sandbox, &(AuditEntry){ "lifecycle", "start", NULL, "deny", "sbxd", error->message },
+                             NULL);
+        }
+        sandbox_settle(sandbox);
+        return error_prefix(error, "cannot start '%s'", sandbox->name);
+}
+
+int sandbox_start(Sandbox *sandbox, const Caller *caller, Error *error) {
+        if (sandbox->state == SANDBOX_STARTING)
+                caller_progress(caller, "Waiting for %s, which is already starting", sandbox->name);
+
+        /* Not under the lock, so that a silent guest does not hold up changes to its settings. */
+        if (sandbox->state == SANDBOX_RUNNING && link_await(sandbox->machine, error) < 0 &&
+            sandbox->state == SANDBOX_RUNNING && !sandbox->machine->halting)
+                return -error->code;
+
+        while ((sandbox->stoppers || sandbox->locked) && !sandbox->removed)
+                task_wait(&sandbox->changed, 0);
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        int r = sandbox_lock(sandbox, &lock, error);
+        if (r < 0)
+                return r;
+
+        r = sandbox->machine ? grants_share_all(sandbox->machine, caller->owner, error)
+                             : start_locked(sandbox, caller, error);
+        sandbox_review_idleness(sandbox);
+        return r;
+}

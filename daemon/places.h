@@ -1,0 +1,16 @@
+/* Where sbxd keeps and finds things, and its claim to them. */
+#pragma once
+
+#include "proto/error.h"
+
+#define DEFAULT_STATE_DIR "/var/lib/sbx"
+
+typedef struct Places {
+        const char *socket, *state_dir, *image_dir; /* NULL for the default */
+        const char *helper_dir;
+} Places;
+
+/* Fills in defaults, makes and resolves the folders, and locks the state folder for the life of the process. */
+int places_claim(Places *places, Error *error);
+/* The listening socket, open to root and to `group` if that exists. */
+int places_listen(const Places *places, const char *group, Error *error);

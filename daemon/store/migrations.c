@@ -1,0 +1,65 @@
+/* The schema, as the steps that build it. The version of a database is the number of steps it has had. A step that
+ * was released never changes: add one. Times are milliseconds since 1970. */
+#include "daemon/store/database.h"
+#include "proto/schema.h"
+
+static const char *const migrations[] = {
+        "CREATE TABLE sandboxes ("
+        "  id TEXT PRIMARY KEY, owner INTEGER NOT NULL, name TEXT NOT NULL, created INTEGER NOT NULL,"
+        "  ephemeral BOOLEAN NOT NULL, label TEXT, env JSON_TEXT NOT NULL,"
+        "  cpus INTEGER NOT NULL, memory INTEGER NOT NULL, disk INTEGER NOT NULL,"
+        "  image TEXT," /* set once the disks exist */
+        "  problem TEXT,"
+        "  UNIQUE (owner, name));"
+        /* The VM of a running sandbox, and what it was started with. */
+        "CREATE TABLE machines ("
+        "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, vm TEXT NOT NULL,"
+        "  gid INTEGER NOT NULL, gids JSON_TEXT NOT NULL,"
+        "  cpus INTEGER NOT NULL, memory INTEGER NOT NULL, disk INTEGER NOT NULL);"
+        "CREATE TABLE grants ("
+        "  id TEXT PRIMARY KEY, sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+        "  path TEXT NOT NULL, writable BOOLEAN NOT NULL, workspace BOOLEAN NOT NULL,"
+        "  session INTEGER NOT NULL,"  /* 0: every session */
+        "  deadline INTEGER NOT NULL," /* 0: kept */
+        "  share TEXT);"
+        "CREATE INDEX grants_of_sandbox ON grants (sandbox);"
+        "CREATE TABLE sessions ("
+        "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, id INTEGER NOT NULL,"
+        "  command JSON_TEXT NOT NULL, tty BOOLEAN NOT NULL, root BOOLEAN NOT NULL, detached BOOLEAN NOT NULL,"
+        "  state TEXT NOT NULL, status INTEGER, started INTEGER NOT NULL, ended INTEGER,"
+        "  PRIMARY KEY (sandbox, id));"
+        "CREATE TABLE audit ("
+        "  owner INTEGER NOT NULL, seq INTEGER NOT NULL, time INTEGER NOT NULL, sandbox TEXT, session TEXT,"
+        "  gate TEXT NOT NULL, action TEXT NOT NULL, target TEXT NOT NULL, decision TEXT NOT NULL,"
+        "  decider TEXT NOT NULL, detail TEXT NOT NULL, count INTEGER NOT NULL, hash TEXT NOT NULL,"
+        "  bytes INTEGER NOT NULL,"
+        "  PRIMARY KEY (owner, seq)) WITHOUT ROWID;"
+        "CREATE TABLE audit_heads ("
+        "  owner INTEGER PRIMARY KEY, pruned_seq INTEGER NOT NULL, pruned_hash TEXT NOT NULL,"
+        "  last_seq INTEGER NOT NULL, last_hash TEXT NOT NULL, bytes INTEGER NOT NULL);",
+};
+
+static int migration_apply(Store *store, size_t index, Error *error) {
+        scoped_free char *script = xasprintf("%s PRAGMA user_version = %zu;", migrations[index], index + 1);
+        int r = database_begin(store, error);
+        if (r < 0)
+                return r;
+        return database_end(store, database_script(store, script, error), error);
+}
+
+int database_migrate(Store *store, Error *error) {
+        json_auto_t *rows = NULL;
+        int r = database_run(store, "PRAGMA user_version", NULL, &rows, error);
+        if (r < 0)
+                return r;
+
+        size_t version = json_get_uint(json_array_get(rows, 0), "user_version");
+        if (version > N_ELEMENTS(migrations))
+                return error_set(error, EOPNOTSUPP, "Install the newer sbxd again. Nothing was changed.",
+                                 "the database %s has format %zu, and this sbxd knows formats up to %zu", store->path,
+                                 version, N_ELEMENTS(migrations));
+
+        for (; r == 0 && version < N_ELEMENTS(migrations); version++)
+                r = migration_apply(store, version, error);
+        return r;
+}

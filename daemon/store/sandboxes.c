@@ -1,0 +1,89 @@
+/* The rows of sandboxes, and of the machines, grants and sessions that belong to them. */
+#include "daemon/store/database.h"
+#include "proto/schema.h"
+
+static json_t *with_id(const char *id) {
+        return json_pack("{ss}", "id", id);
+}
+
+int store_sandbox_put(Store *store, json_t *row, Error *error) {
+        /* Not REPLACE, which would delete the rows that refer to this one. */
+        return database_run(
+                store,
+                "INSERT INTO sandboxes (id, owner, name, created, ephemeral, label, env, cpus, memory, disk,"
+                "  image, problem)"
+                " VALUES (:id, :owner, :name, :created, :ephemeral, :label, :env, :cpus, :memory, :disk,"
+                "  :image, :problem)"
+                " ON CONFLICT (id) DO UPDATE SET label = :label, env = :env, cpus = :cpus, memory = :memory,"
+                "  disk = :disk, image = :image, problem = :problem",
+                row, NULL, error);
+}
+
+int store_sandbox_delete(Store *store, const char *id, Error *error) {
+        return database_run(store, "DELETE FROM sandboxes WHERE id = :id", with_id(id), NULL, error);
+}
+
+int store_sandbox_list(Store *store, json_t **rows, Error *error) {
+        return database_run(store, "SELECT * FROM sandboxes ORDER BY created", NULL, rows, error);
+}
+
+int store_machine_put(Store *store, json_t *row, Error *error) {
+        return database_run(store,
+                            "REPLACE INTO machines (sandbox, vm, gid, gids, cpus, memory, disk)"
+                            " VALUES (:sandbox, :vm, :gid, :gids, :cpus, :memory, :disk)",
+                            row, NULL, error);
+}
+
+int store_machine_delete(Store *store, const char *sandbox, Error *error) {
+        return database_run(store, "DELETE FROM machines WHERE sandbox = :id", with_id(sandbox), NULL, error);
+}
+
+int store_machine_get(Store *store, const char *sandbox, json_t **row, Error *error) {
+        json_auto_t *rows = NULL;
+        int r = database_run(store, "SELECT * FROM machines WHERE sandbox = :id", with_id(sandbox), &rows, error);
+        if (r == 0)
+                *row = json_incref(json_array_get(rows, 0));
+        return r;
+}
+
+int store_grant_put(Store *store, json_t *row, Error *error) {
+        return database_run(store,
+                            "INSERT INTO grants (id, sandbox, path, writable, workspace, session, deadline, share)"
+                            " VALUES (:id, :sandbox, :path, :writable, :workspace, :session, :deadline, :share)"
+                            " ON CONFLICT (id) DO UPDATE SET workspace = :workspace, share = :share",
+                            row, NULL, error);
+}
+
+int store_grant_delete(Store *store, const char *id, Error *error) {
+        return database_run(store, "DELETE FROM grants WHERE id = :id", with_id(id), NULL, error);
+}
+
+int store_grant_list(Store *store, const char *sandbox, json_t **rows, Error *error) {
+        return database_run(store, "SELECT * FROM grants WHERE sandbox = :id ORDER BY rowid", with_id(sandbox), rows,
+                            error);
+}
+
+int store_session_put(Store *store, json_t *row, unsigned keep, Error *error) {
+        json_auto_t *values = must(row);
+        int r = database_run(store,
+                             "REPLACE INTO sessions (sandbox, id, command, tty, root, detached, state, status, started,"
+                             "  ended)"
+                             " VALUES (:sandbox, :id, :command, :tty, :root, :detached, :state, :status, :started,"
+                             "  :ended)",
+                             json_incref(values), NULL, error);
+        if (r < 0 || !json_get_uint(values, "ended"))
+                return r;
+
+        /* The highest id always stays, so that no id is given out twice. */
+        return database_run(store,
+                            "DELETE FROM sessions WHERE sandbox = :id AND id IN ("
+                            "  SELECT id FROM sessions WHERE sandbox = :id AND ended IS NOT NULL"
+                            "  ORDER BY ended DESC, id DESC LIMIT -1 OFFSET :keep)"
+                            " AND id < (SELECT max(id) FROM sessions WHERE sandbox = :id)",
+                            json_pack("{ss si}", "id", json_get_string(values, "sandbox"), "keep", keep), NULL, error);
+}
+
+int store_session_list(Store *store, const char *sandbox, json_t **rows, Error *error) {
+        return database_run(store, "SELECT * FROM sessions WHERE sandbox = :id ORDER BY id", with_id(sandbox), rows,
+                            error);
+}

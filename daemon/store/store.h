@@ -1,0 +1,57 @@
+/* What sbxd remembers, in SQLite. A row travels as a JSON object whose keys are the columns in migrations.c.
+ *
+ * Everything here runs on the loop, except store_sync(). A commit survives the end of sbxd at once, and a power cut
+ * once store_sync() has returned. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "proto/error.h"
+
+typedef struct Store Store;
+
+/* Creates or migrates the database. A damaged or newer one is an error, and is left as it is. */
+int store_open(const char *path, Store **store, Error *error);
+void store_close(Store *store);
+int store_sync(Store *store, Error *error);
+
+/* The *_put() functions insert or replace, and take over `row`. The *_list() functions give an array. */
+int store_sandbox_put(Store *store, json_t *row, Error *error);
+int store_sandbox_delete(Store *store, const char *id, Error *error); /* with its machine, grants and sessions */
+int store_sandbox_list(Store *store, json_t **rows, Error *error);
+
+int store_machine_put(Store *store, json_t *row, Error *error);
+int store_machine_delete(Store *store, const char *sandbox, Error *error);
+int store_machine_get(Store *store, const char *sandbox, json_t **row, Error *error); /* NULL if there is none */
+
+int store_grant_put(Store *store, json_t *row, Error *error);
+int store_grant_delete(Store *store, const char *id, Error *error);
+int store_grant_list(Store *store, const char *sandbox, json_t **rows, Error *error);
+
+/* Also forgets all but the newest `keep` ended sessions of that sandbox. */
+int store_session_put(Store *store, json_t *row, unsigned keep, Error *error);
+int store_session_list(Store *store, const char *sandbox, json_t **rows, Error *error);
+
+#define AUDIT_HASH_SIZE 65
+
+/* The two ends of one owner's chain. */
+typedef struct AuditHead {
+        uint64_t pruned_seq; /* the last row that was pruned, or 0 */
+        char pruned_hash[AUDIT_HASH_SIZE];
+        uint64_t last_seq;
+        char last_hash[AUDIT_HASH_SIZE];
+} AuditHead;
+
+typedef struct AuditQuery {
+        uid_t owner;
+        uint64_t after, until; /* after < seq <= until */
+        const char *sandbox;   /* NULL for all */
+        bool denied;
+        unsigned limit;
+} AuditQuery;
+
+int store_audit_head(Store *store, uid_t owner, AuditHead *head, Error *error);
+/* Appends the row, moves the head, and prunes old rows beyond `max_bytes`, in one transaction. */
+int store_audit_append(Store *store, uid_t owner, json_t *row, uint64_t max_bytes, Error *error);
+int store_audit_list(Store *store, const AuditQuery *query, json_t **rows, Error *error);
