@@ -21,13 +21,17 @@ static int command_grant(Invocation *invocation, Error *error) {
 
 static int command_revoke(Invocation *invocation, Error *error) {
         scoped_free char *path = NULL;
+        json_auto_t *result = NULL;
         int r = lookup_path(invocation->operands[1], &path, error);
         if (r == 0)
                 r = link_call(invocation->link, "grant.remove",
-                              json_pack("{ss ss}", "sandbox", invocation->sandbox, "path", path), NULL, error);
-        if (r == 0)
-                say("Revoked %s from %s.", path, invocation->sandbox);
-        return r;
+                              json_pack("{ss ss}", "sandbox", invocation->sandbox, "path", path), &result, error);
+        if (r < 0)
+                return r;
+        say("Revoked %s from %s.", text_of(result, "path"), invocation->sandbox);
+        if (*text_of(result, "still_through"))
+                say("The sandbox still sees that folder, through its grant of %s.", text_of(result, "still_through"));
+        return 0;
 }
 
 static int list_requests(const Invocation *invocation, json_t **requests, Error *error) {

@@ -34,3 +34,5 @@ executable('sbxctl',
            'writer.c',
            dependencies: [client_parts, dependency('threads')],
            install: true)
+
+unit_tests += [['terminal-filter', [client_parts]], ['terminal-keys', [client_parts]]]
