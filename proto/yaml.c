@@ -175,7 +175,16 @@ static json_t *convert(Reader *reader, const yaml_node_t *node, const RpcField *
         return json;
 }
 
-static int refuse_syntax(const char *path, const yaml_parser_t *parser, const char *text, Error *error) {
+/* The first two come with text that was pasted from a web page or a chat. */
+static const char *syntax_hint(const char *text, size_t size) {
+        if (memmem(text, size, "\xc2\xa0", 2))
+                return "The file has a no-break space, which looks like a space. Type it again as a plain one.";
+        if (memmem(text, size, "```", 3))
+                return "Remove the lines with ```.";
+        return "Indent with spaces, not tabs, and put a value that has punctuation in quotes.";
+}
+
+static int refuse_syntax(const char *path, const yaml_parser_t *parser, const char *text, size_t size, Error *error) {
         const char *problem = parser->problem ? parser->problem : "not YAML";
         if (parser->error == YAML_READER_ERROR) {
                 yaml_mark_t mark = { 0 };
@@ -184,7 +193,7 @@ static int refuse_syntax(const char *path, const yaml_parser_t *parser, const ch
                 return refuse_at(path, mark, error, "Save the file as UTF-8 text.", "%s", problem);
         }
 
-        const char *hint = "Indent with spaces, not tabs, and put a value that has punctuation in quotes.";
+        const char *hint = syntax_hint(text, size);
         if (parser->context && parser->context_mark.line != parser->problem_mark.line)
                 return refuse_at(path, parser->problem_mark, error, hint, "%s, %s from line %zu", problem,
                                  parser->context, parser->context_mark.line + 1);
@@ -203,7 +212,7 @@ static int check_outline(const char *path, const char *text, size_t size, Error 
         for (int depth = 0, documents = 0, events = 0;; events++) {
                 yaml_event_t event;
                 if (!yaml_parser_parse(&parser, &event))
-                        return refuse_syntax(path, &parser, text, error);
+                        return refuse_syntax(path, &parser, text, size, error);
                 yaml_event_type_t type = event.type;
                 yaml_mark_t mark = event.start_mark;
                 bool empty = type == YAML_SCALAR_EVENT && event.data.scalar.length == 0;
@@ -228,7 +237,7 @@ static int load(Settings *settings, const char *text, size_t size, const RpcFiel
         yaml_document_t yaml;
         parser_open(&parser, text, size);
         if (!yaml_parser_load(&parser, &yaml))
-                return refuse_syntax(settings->path, &parser, text, error);
+                return refuse_syntax(settings->path, &parser, text, size, error);
 
         Reader reader = { .settings = settings, .yaml = &yaml, .error = error };
         const yaml_node_t *root = yaml_document_get_root_node(&yaml);

@@ -98,6 +98,8 @@ static void an_error_names_its_line(void **state) {
         assert_refused("size:\n\tcpus: 1\n", "f:2: found character");
         assert_refused("ask: on\nlabel: caf\xe9 x\n", "f:2: invalid");
         assert_refused("ask:on\n", "f:1: expected settings with names");
+        error = assert_refused("ask:\xc2\xa0on\nlabel: x\n", "f:2: ");
+        assert_non_null(strstr(error.hint, "no-break space"));
         assert_refused("- ask\n", "f:1: expected an object");
         assert_refused("label: \"a\\0b\"\n", "f:1: text must be UTF-8 without a NUL");
         assert_refused("label: !secret x\n", "f:1: tags");
