@@ -38,13 +38,12 @@ static int allow_calls(scmp_filter_ctx filter) {
                 { SCMP_SYS(fcntl), EQUALS(1, F_SETFL) },          /* the same */
                 { SCMP_SYS(close) },                              /* the end of a connection */
 
-                { SCMP_SYS(brk) },                               /* malloc() */
-                { SCMP_SYS(mmap), LACKS(2, PROT_EXEC) },         /* malloc() of large blocks */
-                { SCMP_SYS(mremap) },                            /* realloc() of those */
-                { SCMP_SYS(munmap) },                            /* free() of those */
-                { SCMP_SYS(madvise), EQUALS(2, MADV_DONTNEED) }, /* an allocator gives pages back */
-                { SCMP_SYS(madvise), EQUALS(2, MADV_HUGEPAGE) }, /* malloc() in newer glibc */
-                { SCMP_SYS(futex) },                             /* the C library's one-time set-ups */
+                { SCMP_SYS(brk) },                       /* malloc() */
+                { SCMP_SYS(mmap), LACKS(2, PROT_EXEC) }, /* malloc() of large blocks */
+                { SCMP_SYS(mremap) },                    /* realloc() of those */
+                { SCMP_SYS(munmap) },                    /* free() of those */
+                { SCMP_SYS(madvise) },                   /* an allocator gives pages back, or chooses their size */
+                { SCMP_SYS(futex) },                     /* the C library's one-time set-ups */
 
                 { SCMP_SYS(getrandom) },       /* the channel's nonce */
                 { SCMP_SYS(clock_gettime) },   /* timers, where the vDSO cannot read the clock */
