@@ -17,7 +17,7 @@
 #include "guest-agent/mountpoint.h"
 #include "guest-agent/mounts.h"
 #include "guest-agent/session.h"
-#include "guest-agent/view.h"
+#include "guest-agent/tree.h"
 #include "proto/guest.h"
 #include "proto/limits.h"
 #include "proto/log.h"
@@ -188,8 +188,7 @@ static int handle_shutdown(RpcCall *call, const void *params, json_t **result, E
                 machine.stopping = true;
                 machine.shutdown_started_ms = now_monotonic_ms();
                 sessions_terminate();
-                kill(-1, SIGTERM);
-                kill(-1, SIGCONT);
+                trees_terminate_released();
                 machine.shutdown_timer = must(evtimer_new(agent_loop, on_shutdown_poll, NULL));
                 timer_start(machine.shutdown_timer, 0);
         }

@@ -42,3 +42,6 @@ executable('sbx-agent',
            override_options: ['b_sanitize=none', 'b_pie=false'],
            install: true,
            install_dir: helper_dir)
+
+unit_tests += [['agent', [proto, declare_dependency(sources: agent_testable_sources,
+                                                    dependencies: dependency('vterm'))]]]

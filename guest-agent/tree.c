@@ -105,3 +105,9 @@ void tree_terminate(Tree *tree) {
         tree->kill_timer = must(evtimer_new(agent_loop, on_grace_over, tree));
         timer_start(tree->kill_timer, TREE_GRACE_MS);
 }
+
+void trees_terminate_released(void) {
+        Tree *tree;
+        LIST_FOREACH(tree, &released, link)
+                tree_terminate(tree);
+}

@@ -21,3 +21,4 @@ bool tree_is_empty(const Tree *tree);
 void tree_signal(Tree *tree, int number);
 /* SIGTERM now, and SIGKILL after TREE_GRACE_MS. */
 void tree_terminate(Tree *tree);
+void trees_terminate_released(void);
