@@ -130,10 +130,11 @@ static void on_suspend(int number) {
         errno = saved;
 }
 
-/* What the caller of sbxctl ignores, as nohup does, stays ignored. */
+/* What the caller of sbxctl ignores, as nohup does, stays ignored. SIGINT does not: a script's background job has it
+ * ignored unasked, and `kill -INT` should still reach the command. */
 static void handle_unless_ignored(int number, void (*handler)(int)) {
         struct sigaction before;
-        if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        if (number == SIGINT || (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN))
                 handle(number, handler);
 }
 
