@@ -23,8 +23,9 @@ char *helper_path(const Host *host, const char *name);
 uint64_t disks_round(uint64_t bytes);
 /* Gives a disk to the VM's uid. */
 int disks_lend(const char *path, const Vm *vm, Error *error);
-/* Has an sbx-log under `uid` keep the last of what `source` gives, in a file of the VM's folder. */
-int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, uid_t uid, Error *error);
+/* Has an sbx-log under `uid` keep the last of what `source` gives, in a file of the VM's folder. It also keeps
+ * the file `trimmed` small, unless that is -1. */
+int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, int trimmed, uid_t uid, Error *error);
 /* A pidfd of the VM's gate, or -ESRCH. */
 int gate_watch(const Host *host, const Vm *vm);
 /* The group through which a QEMU opens /dev/kvm, or `otherwise` if it needs none. */

@@ -166,6 +166,11 @@ int hypervisor_security_module(Host *host, const char **module, Error *error) {
         return 0;
 }
 
+char *hypervisor_log_path(Host *host, const Vm *vm) {
+        scoped_free char *name = domain_name(vm);
+        return xasprintf("%s/libvirt/log/qemu/%s.log", host_settings(host)->state_dir, name);
+}
+
 static int create(Call *call, virConnectPtr connection, virDomainPtr unused) {
         virDomainPtr domain = virDomainCreateXML(connection, call->text, VIR_DOMAIN_START_PAUSED);
         return domain ? virDomainFree(domain) : -1;
@@ -191,9 +196,8 @@ static int destroy(Call *call, virConnectPtr connection, virDomainPtr domain) {
 int hypervisor_destroy(Host *host, const Vm *vm, Error *error) {
         int r = ask(host, &(Request){ destroy, "cannot remove the VM", vm, .may_be_gone = true }, NULL, error);
 
-        /* A libvirtd rotates its own logs, but the embedded driver would keep one for every VM there ever was. */
-        scoped_free char *name = domain_name(vm);
-        scoped_free char *log = xasprintf("%s/libvirt/log/qemu/%s.log", host_settings(host)->state_dir, name);
+        /* The embedded driver would keep one for every VM there ever was. */
+        scoped_free char *log = hypervisor_log_path(host, vm);
         unlink(log);
         return r;
 }

@@ -11,6 +11,9 @@ void hypervisor_wake(Host *host);
 /* The security module that libvirt would confine a domain with: "apparmor", "selinux" or NULL. */
 int hypervisor_security_module(Host *host, const char **module, Error *error);
 
+/* Where the embedded driver puts QEMU's own output. A libvirtd keeps and rotates it elsewhere. */
+char *hypervisor_log_path(Host *host, const Vm *vm);
+
 /* Starts a domain, paused. */
 int hypervisor_create(Host *host, const char *xml, Error *error);
 int hypervisor_resume(Host *host, const Vm *vm, Error *error);

@@ -110,7 +110,7 @@ static int gate_open_log(const Host *host, const Vm *vm, Error *error) {
                 return error_system(error, errno, "cannot start the gate's log");
         scoped_fd reader = ends[0];
         scoped_fd writer = ends[1];
-        int r = vm_keep_log(host, vm, "gate.log", reader, vm->uid + 1, error);
+        int r = vm_keep_log(host, vm, "gate.log", reader, -1, vm->uid + 1, error);
         return r < 0 ? r : fd_move(&writer);
 }
 

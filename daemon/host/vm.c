@@ -40,7 +40,7 @@ static int record_qemu(const Host *host, const Vm *vm, Error *error) {
         return process_record_write(record, pid, error);
 }
 
-int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, uid_t uid, Error *error) {
+int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, int trimmed, uid_t uid, Error *error) {
         scoped_free char *path = vm_path(host, vm, name);
         scoped_fd log = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (log < 0)
@@ -49,8 +49,8 @@ int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, ui
         scoped_free char *program = helper_path(host, "sbx-log"), *number = xasprintf("%u", uid);
         ProcessSetup setup = {
                 .argv = (const char *[]){ program, number, NULL },
-                .fds = (int[]){ source, log },
-                .n_fds = 2,
+                .fds = (int[]){ source, log, trimmed },
+                .n_fds = 3,
         };
         scoped_fd pidfd = process_spawn(&setup, NULL, error);
         if (pidfd < 0)
@@ -96,7 +96,9 @@ int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {
         scoped_fd console = unix_connect(console_path, error);
         if (console < 0)
                 return console;
-        r = vm_keep_log(host, vm, CONSOLE_LOG, console, vm->uid, error);
+        scoped_free char *qemu_log_path = hypervisor_log_path(host, vm);
+        scoped_fd qemu_log = open(qemu_log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
+        r = vm_keep_log(host, vm, CONSOLE_LOG, console, qemu_log, vm->uid, error);
         return r < 0 ? r : hypervisor_resume(host, vm, error);
 }
 

@@ -1,11 +1,28 @@
 /* sbx-log UID: becomes that user, and keeps the last of standard input in the file that is standard output. It is a
- * process of its own because a console and a gate go on writing while sbxd is away. */
+ * process of its own because a console and a gate go on writing while sbxd is away.
+ *
+ * A guest can also make QEMU complain without end, to a file that libvirt will not let be a pipe. If standard error is
+ * such a file, it is emptied whenever it has grown too large. */
+#include <errno.h>
 #include <grp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/host/bounded-log.h"
+
+#define TRIM_INTERVAL_S 2
+
+static void trim(int signal_number) {
+        int saved = errno;
+        struct stat status;
+        if (fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode) &&
+            (status.st_size <= (off_t)BOUNDED_LOG_BYTES || ftruncate(STDERR_FILENO, 0) == 0))
+                alarm(TRIM_INTERVAL_S);
+        errno = saved;
+}
 
 int main(int argc, char **argv) {
         uid_t uid = argc == 2 ? (uid_t)strtoul(argv[1], NULL, 10) : 0;
@@ -18,6 +35,8 @@ int main(int argc, char **argv) {
                 perror("sbx-log: cannot give up root");
                 return 1;
         }
+        sigaction(SIGALRM, &(struct sigaction){ .sa_handler = trim, .sa_flags = SA_RESTART }, NULL);
+        trim(SIGALRM);
         bounded_log_copy(STDIN_FILENO, STDOUT_FILENO);
         return 0;
 }
