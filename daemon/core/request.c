@@ -151,12 +151,11 @@ void request_announce(Request *request, const char *target) {
                 return;
 
         Sandbox *sandbox = request->sandbox;
-        const char *reason = request->reason.untrusted;
-        scoped_free char *detail = xasprintf("%s%s%s", request->access, reason[0] ? "; the agent says: " : "", reason);
-        if (audit_record(
-                    sandbox,
-                    &(AuditEntry){ request->kind->name, "request", target, "ask", "agent", detail, request->session },
-                    NULL) < 0) {
+        scoped_free char *action = xasprintf("request %s", request->access);
+        if (audit_record(sandbox,
+                         &(AuditEntry){ request->kind->name, action, target, "ask", "agent", request->reason.untrusted,
+                                        request->session },
+                         NULL) < 0) {
                 request_settle(request, NULL);
                 return;
         }
