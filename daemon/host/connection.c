@@ -2,6 +2,7 @@
 
 #include <libxml/uri.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "proto/io.h"
 
 #define QEMU_FILES_MAX 16384 /* each share takes about ten */
+#define PROBE_KILL_WAIT_MS 5000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static virConnectPtr current;
@@ -110,6 +112,25 @@ static int open_remote(const char *uri, Error *error) {
                 return error_set(error, EIO, "Start libvirtd, or take the libvirt setting out of sbxd.yaml.",
                                  "cannot connect to %s: %s", uri, virGetLastErrorMessage());
         return 0;
+}
+
+static void end_probes(const char *root) {
+        scoped_free char *mark = xasprintf("unix:%s/lib/qemu/qmp-", root);
+        for (;;) {
+                scoped_fd probe = process_search(0, "cmdline", mark, NULL);
+                if (probe < 0)
+                        break;
+                process_signal(probe, SIGKILL);
+                if (!process_wait(probe, PROBE_KILL_WAIT_MS))
+                        break;
+        }
+}
+
+void connection_end_probes(const char *root) {
+        pthread_mutex_lock(&lock);
+        if (!current) /* from then on, a probe may be our own */
+                end_probes(root);
+        pthread_mutex_unlock(&lock);
 }
 
 int connection_get(const char *uri, const char *root, virConnectPtr *connection, Error *error) {

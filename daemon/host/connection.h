@@ -10,5 +10,7 @@
 /* Returns a reference for virConnectClose(). Connects again if libvirtd has gone away. With a NULL `uri`, opens the
  * embedded driver at `root`. */
 int connection_get(const char *uri, const char *root, virConnectPtr *connection, Error *error);
+/* Ends the QEMUs with which an earlier sbxd's embedded driver was probing when it died. They would wait for ever. */
+void connection_end_probes(const char *root);
 /* Turns this thread's last libvirt error into an Error. */
 int connection_error(Error *error, const char *what);

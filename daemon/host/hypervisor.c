@@ -85,6 +85,10 @@ static void *call_thread(void *argument) {
         return NULL;
 }
 
+static char *driver_root(Host *host) {
+        return xasprintf("%s/libvirt", host_settings(host)->state_dir);
+}
+
 /* Returns NULL if there is no thread for it. */
 static Call *call_start(Host *host, const Request *request) {
         const HostSettings *settings = host_settings(host);
@@ -93,7 +97,7 @@ static Call *call_start(Host *host, const Request *request) {
                 .operation = request->operation,
                 .failure = request->failure,
                 .uri = xstrdup(settings->libvirt_uri),
-                .root = xasprintf("%s/libvirt", settings->state_dir),
+                .root = driver_root(host),
                 .domain = request->vm ? domain_name(request->vm) : NULL,
                 .text = xstrdup(request->text),
                 .bytes = request->bytes,
@@ -141,8 +145,16 @@ int hypervisor_describe(Host *host, char **description, Error *error) {
         return ask(host, &(Request){ describe, "libvirt cannot use QEMU" }, description, error);
 }
 
-void hypervisor_wake(Host *host) {
-        Call *call = call_start(host, &(Request){ describe, "libvirt cannot use QEMU" });
+static int do_nothing(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        return 0;
+}
+
+void hypervisor_take_over(Host *host, bool has_vms) {
+        scoped_free char *root = driver_root(host);
+        connection_end_probes(root);
+
+        /* A QEMU whose guest has crashed only stops, and stays until libvirt ends it. */
+        Call *call = has_vms ? call_start(host, &(Request){ do_nothing, "cannot open libvirt" }) : NULL;
         if (call)
                 call_unref(call);
 }

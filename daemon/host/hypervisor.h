@@ -6,8 +6,8 @@
 
 /* Opens libvirt, and returns words such as "libvirt 9.0.0, QEMU 7.2.22, embedded driver". */
 int hypervisor_describe(Host *host, char **description, Error *error);
-/* Has libvirt opened, and does not wait for it. */
-void hypervisor_wake(Host *host);
+/* Clears up after an earlier sbxd. If that left VMs, also has libvirt opened, and does not wait for it. */
+void hypervisor_take_over(Host *host, bool has_vms);
 /* The security module that libvirt would confine a domain with: "apparmor", "selinux" or NULL. */
 int hypervisor_security_module(Host *host, const char **module, Error *error);
 

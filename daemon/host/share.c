@@ -67,7 +67,7 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
         scoped_fd ours = ends[0];
         scoped_fd theirs = ends[1];
 
-        pid_t pid;
+        pid_t pid = 0;
         scoped_fd server = spawn_server(host, vm, id, theirs, folder, &pid, error);
         if (server < 0)
                 return server;

@@ -144,7 +144,7 @@ int gate_start(Host *host, const Vm *vm, Error *error) {
         scoped_free char *record = vm_path(host, vm, GATE_RECORD);
         unlink(record);
 
-        pid_t pid;
+        pid_t pid = 0;
         scoped_fd gate = gate_spawn(host, vm, &pid, error);
         if (gate < 0)
                 return gate;

@@ -148,10 +148,8 @@ int vm_list(Host *host, Vm **vms, size_t *count, Error *error) {
         pthread_mutex_lock(&host->uid_lock);
         int r = list_locked(host, vms, count, error);
         pthread_mutex_unlock(&host->uid_lock);
-
-        /* A QEMU whose guest has crashed only stops, and stays until libvirt ends it. */
-        if (r == 0 && *count > 0)
-                hypervisor_wake(host);
+        if (r == 0)
+                hypervisor_take_over(host, *count > 0);
         return r;
 }
 
