@@ -207,11 +207,13 @@ def test_the_guest_sees_each_kind_of_host_edit(box, alice):
         assert box.sh("sleep 2; cat edited").stdout == file.read_text()
 
 
+@pytest.mark.timeout(1000)
 def test_a_walk_of_100000_files_loses_none(box, alice, grant):
     tree = alice.mkdir()
-    for number in range(100):
-        folder = alice.mkdir(tree / str(number))
-        for name in range(1000):
+    for number in range(5000):
+        folder = tree / f"{number // 100}/{number}"
+        folder.mkdir(parents=True)
+        for name in range(20):
             os.mknod(folder / str(name), 0o644)
     grant(tree)
     walked = box.sh(f"for round in 1 2; do find {tree} -type f -size 0 | wc -l; done", timeout=900)
@@ -259,8 +261,9 @@ def test_read_only_holds_after_guest_root_remounts(box, alice, grant):
     try:
         grant(folder)
         attempts = ["echo x > file", "touch new", "rm file", "chmod 777 file", "mv file moved", "touch inner/new"]
+        # mount(2) with MS_REMOUNT and no MS_RDONLY frees both the file system and this mount of it.
         result = box.sh(f"""set -e
-            mount -o remount,rw {folder}; mount -o remount,bind,rw {folder}; cd {folder}
+            perl -e 'syscall(165, 0, $ARGV[0], 0, 32, 0) == 0 or die $!' {folder}; cd {folder}
             findmnt -no OPTIONS . | cut -d, -f1; cat file
             {"; ".join(f"if {attempt}; then exit 9; fi" for attempt in attempts)}""", root=True)
         assert result.stdout == "rw\nkept"
