@@ -39,7 +39,7 @@ def read_until(process, words):
 
 
 def test_the_image_has_the_everyday_tools(box):
-    box.sh("set -e; for tool in bash git curl sudo less ps ip ssh modprobe /usr/sbin/sshd; do "
+    box.sh("set -e; for tool in bash git curl sudo less ps ip ssh mount modprobe /usr/sbin/sshd; do "
            "PATH=$PATH:/usr/sbin command -v $tool; done; infocmp tmux-256color alacritty")
     assert box.sh(". /etc/os-release; echo $VERSION_CODENAME").stdout == "trixie\n"
     assert box.sh("printf é | LC_ALL=C.UTF-8 wc -m").stdout == "1\n"
