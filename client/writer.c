@@ -7,6 +7,9 @@
 
 #include "proto/io.h"
 
+/* Counted in the backlog, or a guest that sends one byte a frame would take a thousand times the memory. */
+#define CHUNK_OVERHEAD_BYTES KIB
+
 typedef struct Chunk {
         TAILQ_ENTRY(Chunk) link;
         int fd;
@@ -19,7 +22,7 @@ struct Writer {
 
         pthread_mutex_t lock; /* over what follows */
         pthread_cond_t changed;
-        TAILQ_HEAD(, Chunk) queue;
+        TAILQ_HEAD(ChunkQueue, Chunk) queue;
         size_t backlog; /* with the chunk that is being written */
         int failure;
         bool ending;
@@ -40,7 +43,7 @@ static void write_first_chunk(Writer *writer) {
         pthread_mutex_lock(&writer->lock);
 
         writer->failure = r;
-        writer->backlog -= size;
+        writer->backlog -= size + CHUNK_OVERHEAD_BYTES;
         pthread_cond_broadcast(&writer->changed);
         ssize_t written = write(writer->progress[1], "", 1);
         (void)written; /* A full pipe wakes its reader anyway. */
@@ -111,12 +114,17 @@ void writer_add(Writer *writer, int fd, struct evbuffer *data) {
         size_t size = evbuffer_get_length(data);
         if (size == 0)
                 return;
-        Chunk *chunk = xnew(Chunk);
-        *chunk = (Chunk){ .fd = fd, .data = must(evbuffer_new()) };
-        evbuffer_add_buffer(chunk->data, data);
 
         pthread_mutex_lock(&writer->lock);
-        TAILQ_INSERT_TAIL(&writer->queue, chunk, link);
+        Chunk *chunk = TAILQ_LAST(&writer->queue, ChunkQueue);
+        if (!chunk || chunk->fd != fd) {
+                chunk = xnew(Chunk);
+                *chunk = (Chunk){ .fd = fd, .data = must(evbuffer_new()) };
+                TAILQ_INSERT_TAIL(&writer->queue, chunk, link);
+                writer->backlog += CHUNK_OVERHEAD_BYTES;
+        }
+        evbuffer_add(chunk->data, evbuffer_pullup(data, -1), size);
+        evbuffer_drain(data, size);
         writer->backlog += size;
         pthread_cond_broadcast(&writer->changed);
         pthread_mutex_unlock(&writer->lock);

@@ -2,6 +2,9 @@
 import json
 import os
 import re
+import socket
+import struct
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -258,3 +261,50 @@ def test_a_guests_words_are_escaped_and_marked_everywhere(alice, box):
     asking.communicate(timeout=TIMEOUT)
     for text in texts:
         assert shown in text and not re.search("[\x1b\u202e\x9b]", text)
+
+
+def frame(kind, payload):
+    return struct.pack(">BI", kind, len(payload)) + payload
+
+
+@pytest.fixture
+def scripted_stream(alice):
+    """`sbxctl attach`, and the far end of its stream. No honest guest sends what these tests need."""
+    path = alice.mkdir() / "socket"
+    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
+        path.chmod(0o666)
+        listener.settimeout(TIMEOUT)
+        with alice.popen("--socket", path, "attach", "name", "1") as client, listener.accept()[0] as stream:
+            call = json.loads(stream.recv(4096))
+            stream.sendall(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": {"tty": False}}).encode() + b"\n")
+            yield client, stream
+            client.kill()
+
+
+@pytest.mark.parametrize("ending, status", [
+    (frame(99, b"unknown") + frame(18, b'{"status": 9}'), 9),
+    (frame(18, b'{"status": 256}'), 125),
+    (frame(18, b'{"status": "0"}'), 125),
+    (frame(18, b"{}"), 125),
+    (frame(18, b""), 125),
+    (frame(19, b'{"message": "\\u001b[2J", "hint": "\\u001b[2J"}'), 125),
+    (struct.pack(">BI", 16, 1 << 30), 125),
+    (frame(18, b'{"status": 0}')[:-1], 125),
+])
+def test_only_a_sound_last_frame_gives_the_commands_status(scripted_stream, ending, status):
+    client, stream = scripted_stream
+    stream.sendall(frame(16, b"output") + ending)
+    stream.shutdown(socket.SHUT_WR)
+    output, errors = client.communicate(timeout=TIMEOUT)
+    assert (client.returncode, output, bool(errors)) == (status, b"output", status == 125)
+    assert b"\x1b" not in errors
+
+
+def test_tiny_frames_to_a_stalled_reader_take_little_memory(scripted_stream):
+    client, stream = scripted_stream
+    stream.settimeout(2)
+    with pytest.raises(TimeoutError):
+        for _ in range(10_000):
+            stream.sendall((frame(16, b"o") + frame(17, b"e")) * 1000)
+    peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.pid}/status").read_text())[1])
+    assert peak_kib < 64 * 1024
