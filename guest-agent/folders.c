@@ -14,7 +14,7 @@
 #define MOUNT_TIMEOUT_MS 40000
 #define BIND_TIMEOUT_MS 20000
 #define UNBIND_TIMEOUT_MS 5000
-#define UNMOUNT_TIMEOUT_MS 2000
+#define UNMOUNT_TIMEOUT_MS 20000
 
 typedef struct FolderParams {
         const char *tag, *path, *session;
@@ -124,7 +124,6 @@ static int unmount_work(void *userdata, Error *error) {
         return share_unmount(change->folder, error);
 }
 
-/* The last unmount waits for the server's goodbye. Whether that comes makes no difference to the guest. */
 static void on_unmounted(const Error *error, void *userdata) {
         Change *change = userdata;
         if (error)

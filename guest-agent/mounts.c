@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
@@ -14,6 +15,7 @@
 #define SHARES AGENT_RUN "/shares"
 #define LIFTED AGENT_RUN "/lifted"
 #define DEVICE_WAIT_MS 20000
+#define GOODBYE_WAIT_MS 2000
 
 void mounts_init(void) {
         /* The one place whose mounts propagate, so that every view can bind from it. */
@@ -49,12 +51,25 @@ int share_mount(const Folder *folder, Error *error) {
         return stat(share, &status) < 0 ? error_system(error, errno, "its file server does not work") : 0;
 }
 
+static int try_reap(void *userdata, Error *error) {
+        return waitpid(*(pid_t *)userdata, NULL, WNOHANG) == 0 ? -EAGAIN : 0;
+}
+
 int share_unmount(const Folder *folder, Error *error) {
         scoped_free char *share = place_of(SHARES, folder);
         scoped_free char *lifted = place_of(LIFTED, folder);
         rmdir(lifted);
-        umount2(share, MNT_DETACH);
-        return rmdir(share) < 0 && errno != ENOENT ? error_system(error, errno, "cannot remove %s", share) : 0;
+
+        /* The last unmount waits for the server's goodbye, which may never come and which nothing depends on. */
+        pid_t pid = fork();
+        if (pid < 0)
+                return error_system(error, errno, "cannot start a process in the guest");
+        if (pid == 0) {
+                umount2(share, MNT_DETACH);
+                _exit(rmdir(share) < 0);
+        }
+        retry_for(GOODBYE_WAIT_MS, try_reap, &pid, error);
+        return 0;
 }
 
 /* Asks the kernel only, never the server of the mount itself. */
