@@ -9,6 +9,7 @@ proto_sources = files(
         'rpc-call.c',
         'rpc-peer.c',
         'rpc-wire.c',
+        'rule.c',
         'schema.c',
         'text.c',
         'units.c',

@@ -16,7 +16,7 @@ struct RpcCall {
         const RpcMethod *method;
         json_t *id, *params;
         void *decoded;
-        int fd;
+        int fd, reply_fd;
         void (*on_cancel)(RpcCall *call, void *userdata);
         void *cancel_userdata;
 };
@@ -111,6 +111,10 @@ static void handle_answer(RpcPeer *peer, json_t *message) {
                 }
 }
 
+int rpc_peer_take_answer_fd(RpcPeer *peer) {
+        return fd_move(&peer->answer_fd);
+}
+
 /* Calls that we serve */
 
 static void batch_unref(RpcBatch *batch, RpcPeer *peer) {
@@ -132,7 +136,11 @@ static void answer(RpcPeer *peer, RpcBatch *batch, json_t *id, const char *key, 
 
 static void call_end(RpcCall *call, const char *key, json_t *value) {
         RpcPeer *peer = call->peer;
-        if (call->id)
+        if (call->id && call->reply_fd >= 0 && !call->batch && streq(key, "result"))
+                rpc_peer_send(peer,
+                              json_pack("{ss sO so sb}", "jsonrpc", "2.0", "id", call->id, key, value, "fd", true),
+                              fd_move(&call->reply_fd));
+        else if (call->id)
                 answer(peer, call->batch, call->id, key, value);
         else
                 json_decref(value);
@@ -147,8 +155,14 @@ static void call_end(RpcCall *call, const char *key, json_t *value) {
         json_decref(call->params);
         free(call->decoded);
         fd_close(&call->fd);
+        fd_close(&call->reply_fd);
         free(call);
         rpc_peer_unref(peer);
+}
+
+void rpc_call_attach_fd(RpcCall *call, int fd) {
+        fd_close(&call->reply_fd);
+        call->reply_fd = fd;
 }
 
 void rpc_call_reply(RpcCall *call, json_t *result) {
@@ -314,7 +328,9 @@ static void handle_message(RpcPeer *peer, RpcBatch *batch, json_t *message) {
         json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
         if (!peer->spec->server_only && id && !json_object_get(message, "method") &&
             (json_object_get(message, "result") || json_object_get(message, "error"))) {
+                peer->answer_fd = json_get_bool(message, "fd") ? rpc_peer_pop_fd(peer) : -1;
                 handle_answer(peer, message);
+                fd_close(&peer->answer_fd);
                 return;
         }
 
@@ -334,6 +350,7 @@ static void handle_message(RpcPeer *peer, RpcBatch *batch, json_t *message) {
                 .params = params && !(json_is_array(params) && json_array_size(params) == 0) ? json_incref(params)
                                                                                              : json_object(),
                 .fd = json_get_bool(message, "fd") ? rpc_peer_pop_fd(peer) : -1,
+                .reply_fd = -1,
         };
         TAILQ_INSERT_TAIL(&peer->calls, call, link);
         peer->n_calls++;

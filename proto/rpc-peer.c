@@ -358,7 +358,9 @@ static void on_stream_event(struct bufferevent *stream, short what, void *userda
 
 static RpcPeer *peer_new(struct event_base *base, const RpcPeerSpec *spec, void *userdata) {
         RpcPeer *peer = xnew(RpcPeer);
-        *peer = (RpcPeer){ .spec = spec, .userdata = userdata, .references = 1, .base = base, .fd = -1 };
+        *peer = (RpcPeer){
+                .spec = spec, .userdata = userdata, .references = 1, .base = base, .fd = -1, .answer_fd = -1
+        };
         TAILQ_INIT(&peer->outgoing_fds);
         TAILQ_INIT(&peer->calls);
         TAILQ_INIT(&peer->pending);

@@ -31,6 +31,7 @@ struct RpcPeer {
         TAILQ_HEAD(, RpcOutgoingFd) outgoing_fds;
         int incoming_fds[RPC_FDS_MAX];
         size_t n_incoming_fds;
+        int answer_fd; /* while its answer is being handled */
 
         TAILQ_HEAD(, RpcCall) calls;
         size_t n_calls;

@@ -73,6 +73,8 @@ typedef void RpcDone(json_t *result, const Error *error, void *userdata);
  * the RpcPending is gone by then. A `timeout_ms` of 0 waits as long as the connection lasts. */
 RpcPending *rpc_call(RpcPeer *peer, const char *method, json_t *params, int fd, uint64_t timeout_ms, RpcDone *done,
                      void *userdata);
+/* Inside an RpcDone: the descriptor that came with the result, or -1. One that is not taken is closed. */
+int rpc_peer_take_answer_fd(RpcPeer *peer);
 /* `done` will not run, and the other end is told with rpc.cancel. Accepts NULL. */
 void rpc_pending_cancel(RpcPending *pending);
 /* Takes over `params`. */
@@ -81,6 +83,8 @@ void rpc_notify(RpcPeer *peer, const char *method, json_t *params);
 /* These two end the call and free it. rpc_call_reply() takes over `result`; NULL means {}. */
 void rpc_call_reply(RpcCall *call, json_t *result);
 void rpc_call_fail(RpcCall *call, const Error *error);
+/* The next rpc_call_reply() or rpc_call_finish() sends this descriptor with the result. Takes it over. */
+void rpc_call_attach_fd(RpcCall *call, int fd);
 /* Ends the call as a handler's return value and outputs say. */
 void rpc_call_finish(RpcCall *call, int r, json_t *result, const Error *error);
 

@@ -214,6 +214,8 @@ int task_dispatch(RpcHandler *handler, RpcCall *call, const void *params) {
 
 typedef struct Reply {
         Condition arrived;
+        RpcPeer *fd_from;
+        int fd;
         bool done;
         json_t *result;
         Error error;
@@ -222,6 +224,8 @@ typedef struct Reply {
 static void on_reply(json_t *result, const Error *error, void *userdata) {
         Reply *reply = userdata;
         reply->done = true;
+        if (reply->fd_from && result)
+                reply->fd = rpc_peer_take_answer_fd(reply->fd_from);
         reply->result = json_incref(result);
         if (error)
                 reply->error = *error;
@@ -241,6 +245,24 @@ int task_call(RpcPeer *peer, const char *method, json_t *params, int fd, uint64_
                 *result = reply.result;
         else
                 json_decref(reply.result);
+        return 0;
+}
+
+int task_call_for_fd(RpcPeer *peer, const char *method, json_t *params, uint64_t timeout_ms, json_t **result, int *fd,
+                     Error *error) {
+        Reply reply = { .fd_from = peer, .fd = -1 };
+        RpcPending *pending = rpc_call(peer, method, params, -1, timeout_ms, on_reply, &reply);
+        while (!reply.done && !task_is_cancelled())
+                task_wait(&reply.arrived, 0);
+
+        if (!reply.done) {
+                rpc_pending_cancel(pending);
+                return error_set(error, ECANCELED, NULL, "the call was cancelled");
+        }
+        if (!reply.result)
+                return error_copy(error, &reply.error);
+        *result = reply.result;
+        *fd = reply.fd;
         return 0;
 }
 

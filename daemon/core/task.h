@@ -37,6 +37,10 @@ void task_yield(void);
 int task_call(RpcPeer *peer, const char *method, json_t *params, int fd, uint64_t timeout_ms, json_t **result,
               Error *error);
 
+/* The same for a result that comes with a descriptor, which is -1 if none did. Gives up if the task is cancelled. */
+int task_call_for_fd(RpcPeer *peer, const char *method, json_t *params, uint64_t timeout_ms, json_t **result, int *fd,
+                     Error *error);
+
 void task_leave_loop(void);
 void task_enter_loop(void);
 
