@@ -20,6 +20,7 @@ import pexpect
 SOURCE = Path(__file__).resolve().parents[2]
 PREFIX = Path(os.environ["SBX_TEST_PREFIX"])
 IMAGES = Path(os.environ["SBX_TEST_IMAGES"])
+QEMU_PROBE = Path(os.environ["SBX_TEST_RUN"]) / "state/libvirt/cache/qemu/capabilities"
 SBXD = PREFIX / "bin/sbxd"
 SBXCTL = PREFIX / "bin/sbxctl"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -222,6 +223,8 @@ class Daemon:
         self.socket = self.folder / "run/sbxd.sock"
         self.socket.parent.mkdir()
         self.state_dir = self.folder / "state"
+        if QEMU_PROBE.exists():
+            shutil.copytree(QEMU_PROBE, self.state_dir / "libvirt/cache/qemu/capabilities")
         self.image_dir = image_dir
         self.config = self.folder / "sbxd.yaml"
         self.config.write_bytes(config if isinstance(config, bytes) else config.encode())
