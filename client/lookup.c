@@ -70,7 +70,7 @@ int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error
         int r = lookup_path(".", &folder, error);
         if (r == 0)
                 r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
-        while (r == 0 && !found && folder[0]) {
+        while (r == 0 && !found && folder && folder[0]) {
                 r = choose_by_workspace(sandboxes, folder, &found, error);
                 *strrchr(folder, '/') = '\0';
         }

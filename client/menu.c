@@ -25,7 +25,8 @@ typedef struct Choice {
 typedef struct Menu {
         Watch *watch;
         KeyReader reader;
-        json_t *shown; /* the request on the screen, which is the only one that a key can answer; or NULL */
+        json_t *shown;      /* the request on the screen, which is the only one that a key can answer; or NULL */
+        bool waits_for_tab; /* a shown request went away, so the user has to ask for the next */
         Choice choice;
         char *outcome; /* of the last answer */
         bool closing;
@@ -88,6 +89,8 @@ static void draw(const Menu *menu) {
 
         if (menu->shown)
                 draw_request(menu, page);
+        else if (json_array_size(menu->watch->waiting) > 0)
+                evbuffer_add_printf(page, "  [Tab] show another request\r\n");
         else
                 evbuffer_add_printf(page, "%s\r\n\r\n",
                                     menu->watch->reconnect_at ? "sbxd does not answer, so requests cannot be shown."
@@ -122,6 +125,7 @@ static void show(Menu *menu, size_t position) {
         json_decref(menu->shown);
         menu->shown = json_incref(json_array_get(menu->watch->waiting, position));
         menu->choice = (Choice){ 0 };
+        menu->waits_for_tab = false;
         discard_input(menu);
 }
 
@@ -199,15 +203,18 @@ static bool take_news(Menu *menu, bool readable) {
         bool was_away = watch->reconnect_at;
         watch_update(watch, readable);
 
-        bool replace =
-                menu->shown ? !watch_find(watch, text_of(menu->shown, "id")) : json_array_size(watch->waiting) > 0;
-        if (replace && menu->shown) {
+        /* The guest can withdraw a request and make another, so none takes the place of one that the user has read. */
+        bool gone = menu->shown && !watch_find(watch, text_of(menu->shown, "id"));
+        if (gone) {
                 free(menu->outcome);
                 menu->outcome = xasprintf("Request %s is no longer waiting.", text_of(menu->shown, "id"));
-        }
-        if (replace)
+                json_decref(ptr_move(&menu->shown));
+                menu->choice = (Choice){ 0 };
+                menu->waits_for_tab = true;
+        } else if (!menu->shown && !menu->waits_for_tab && json_array_size(watch->waiting) > 0) {
                 show(menu, 0);
-        return replace || before != json_array_size(watch->waiting) || was_away != (watch->reconnect_at > 0);
+        }
+        return gone || before != json_array_size(watch->waiting) || was_away != (watch->reconnect_at > 0);
 }
 
 /* Returns whether the screen is out of date. */

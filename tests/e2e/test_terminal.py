@@ -389,6 +389,18 @@ def test_keys_that_were_pending_and_late_replies_answer_nothing(box, spawn):
     child.expect_exact("status=0")
 
 
+def test_a_request_that_is_swapped_under_the_menu_is_not_approved(box, spawn):
+    bait, wanted = box.user.mkdir(), box.user.mkdir()
+    child = spawn(f"echo ready; {ask_for(bait)} & until [ -e swap ]; do sleep 0.1; done; kill $!; {ask_for(wanted)}")
+    child.expect_exact("Press Ctrl-]")
+    assert bytes(bait) in open_menu(child)
+    box.user.write(box.workspace / "swap", "")
+    child.expect_exact("[Tab] show another request")
+    child.send("a\r\t")
+    child.expect_exact(str(wanted))
+    assert [request["target"] for request in requests(box)] == [str(wanted)]
+
+
 def test_a_guest_that_floods_a_real_terminal_with_queries_answers_nothing(box, tmux):
     folder = box.user.mkdir()
     flood = (r"stty raw -echo; cat </dev/tty >/dev/null & "
