@@ -1,4 +1,5 @@
-/* sbxd: reads its options, opens its state, and runs the loop until it is told to end. Sandboxes outlive it. */
+/* sbxd: reads its options, opens its state, and runs the loop until it is told to end. Sandboxes outlive it,
+ * unless the signal is SIGPWR. */
 #include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>
@@ -6,16 +7,19 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "daemon/api/api.h"
 #include "daemon/core/adopt.h"
 #include "daemon/core/audit.h"
 #include "daemon/core/images.h"
+#include "daemon/core/lifecycle.h"
 #include "daemon/places.h"
 #include "proto/log.h"
 
 #define DRAIN_MS 10000
+#define POWER_OFF_MS 100000 /* less than the unit's TimeoutStopSec */
 #define DRAIN_CHECK_MS 20
 
 static const char usage[] = "Usage: sbxd [--config FILE] [--socket PATH] [--state-dir DIR] [--image-dir DIR]\n"
@@ -35,8 +39,9 @@ static struct {
         HostSettings host_settings;
         Daemon daemon;
         Server *server;
-        struct event *signals[2], *drain;
+        struct event *signals[3], *drain;
         uint64_t drain_deadline;
+        bool powering_off;
 } self;
 
 /* Returns -1 to go on, or the status to exit with. */
@@ -104,7 +109,7 @@ static void on_drain(evutil_socket_t fd, short what, void *userdata) {
         bool busy = tasks_off_loop() > 0;
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &self.daemon.sandboxes, link)
-                busy |= sandbox->locked || sandbox->stoppers > 0;
+                busy |= sandbox->locked || sandbox->stoppers > 0 || (self.powering_off && sandbox->machine);
 
         if (busy && now_monotonic_ms() < self.drain_deadline) {
                 timer_arm(self.drain, DRAIN_CHECK_MS);
@@ -115,20 +120,34 @@ static void on_drain(evutil_socket_t fd, short what, void *userdata) {
         event_base_loopbreak(self.daemon.base);
 }
 
+static void power_off(Sandbox *sandbox) {
+        /* Just after sbxd's own start the guest is not reached yet, and could not be told to write out its data. */
+        if (sandbox->state == SANDBOX_RUNNING)
+                link_await(sandbox->machine, NULL);
+        sandbox_stop(sandbox, "sbxd", "sbxd or its host was shut down");
+}
+
 static void on_signal(evutil_socket_t number, short what, void *userdata) {
         if (!self.server) {
                 self.drain_deadline = 0;
                 return;
         }
-        log_info("ending; sandboxes keep running");
+        self.powering_off = number == SIGPWR;
+        log_info("ending; sandboxes %s", self.powering_off ? "stop too" : "keep running");
+        sd_notify(false, "STOPPING=1");
         server_free(ptr_move(&self.server));
         images_cancel_build(&self.daemon);
-        self.drain_deadline = deadline_in(DRAIN_MS);
+
+        Sandbox *sandbox;
+        if (self.powering_off)
+                TAILQ_FOREACH(sandbox, &self.daemon.sandboxes, link)
+                        sandbox_spawn(sandbox, power_off);
+        self.drain_deadline = deadline_in(self.powering_off ? POWER_OFF_MS : DRAIN_MS);
         timer_arm(self.drain, DRAIN_CHECK_MS);
 }
 
 static int loop_open(Error *error) {
-        static const int endings[] = { SIGTERM, SIGINT };
+        static const int endings[] = { SIGTERM, SIGINT, SIGPWR };
         struct event_base *base = self.daemon.base = event_base_new();
         if (!base)
                 return error_set(error, EIO, NULL, "cannot make the event loop");
@@ -182,6 +201,7 @@ static int run(Error *error) {
                 return listen_fd;
         self.server = server_new(&self.daemon, listen_fd);
         log_info("version " SBX_VERSION " is listening on %s", self.places.socket);
+        sd_notify(false, "READY=1");
         if (event_base_dispatch(self.daemon.base) < 0)
                 return error_set(error, EIO, NULL, "the event loop failed");
         return 0;

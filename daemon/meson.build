@@ -49,6 +49,8 @@ api_sources = files(
         'api/session.c',
 )
 
-executable('sbxd', 'main.c', 'places.c', api_sources, dependencies: core, install: true)
+executable('sbxd', 'main.c', 'places.c', api_sources,
+           dependencies: [core, dependency('libsystemd')],
+           install: true)
 
 unit_tests += [['folder-policy', [core]], ['store', [core]], ['task', [core]]]

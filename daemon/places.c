@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "proto/io.h"
@@ -62,13 +64,31 @@ static int helpers_find(const char **helper_dir, Error *error) {
         return 0;
 }
 
+static int activation_take(Places *places, Error *error) {
+        int count = sd_listen_fds(true);
+        if (count == 0)
+                return 0;
+
+        struct sockaddr_un address = { 0 };
+        if (count != 1 || sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, true, NULL, 0) <= 0 ||
+            getsockname(SD_LISTEN_FDS_START, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0 ||
+            !address.sun_path[0]) /* an abstract socket has no mode, and would admit everybody */
+                return error_set(error, EINVAL, "Give sbxd.socket a single ListenStream with a path.",
+                                 "what systemd passed is not one listening Unix socket in the file system");
+        places->socket = xasprintf("%.*s", (int)sizeof(address.sun_path), address.sun_path);
+        places->activated = true;
+        return 0;
+}
+
 int places_claim(Places *places, Error *error) {
         if (!places->socket)
                 places->socket = DEFAULT_SOCKET_PATH;
         if (!places->state_dir)
                 places->state_dir = DEFAULT_STATE_DIR;
 
-        int r = helpers_find(&places->helper_dir, error);
+        int r = activation_take(places, error);
+        if (r == 0)
+                r = helpers_find(&places->helper_dir, error);
         if (r == 0)
                 r = folder_resolve(&places->state_dir, 0711, error);
         if (r == 0)
@@ -76,7 +96,7 @@ int places_claim(Places *places, Error *error) {
         if (r < 0)
                 return r;
 
-        scoped_fd other = unix_connect(places->socket, NULL);
+        scoped_fd other = places->activated ? -1 : unix_connect(places->socket, NULL);
         if (other >= 0)
                 return error_set(error, EBUSY, "Stop it, or give this one its own --socket.",
                                  "another program is listening on %s", places->socket);
@@ -92,6 +112,13 @@ int places_claim(Places *places, Error *error) {
 int places_listen(const Places *places, const char *group_name, Error *error) {
         scoped_free char *copy = xstrdup(places->socket);
         const struct group *group = getgrnam(group_name);
+        if (places->activated) {
+                struct stat status;
+                if (stat(places->socket, &status) == 0 && (!group || status.st_gid != group->gr_gid))
+                        log_warning("socket_group is '%s', but under systemd SocketGroup in sbxd.socket decides",
+                                    group_name);
+                return SD_LISTEN_FDS_START;
+        }
         if (!group)
                 log_warning("there is no group '%s', so only root can use the socket", group_name);
 
