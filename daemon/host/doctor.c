@@ -11,6 +11,7 @@
 #include "daemon/host/image-recipe.h"
 #include "daemon/host/process.h"
 #include "daemon/host/share.h"
+#include "daemon/host/vsock-listeners.h"
 #include "proto/io.h"
 #include "proto/text.h"
 #include "proto/units.h"
@@ -111,14 +112,32 @@ static void check_accelerator(json_t *checks, const char *setting) {
                 add(checks, "accelerator", "warning", why.hint, "no KVM, as %s: %s", why.message, emulated);
 }
 
+static void check_vsock_listeners(json_t *checks) {
+        scoped_free char *ports = NULL;
+        Error error;
+        if (vsock_listeners(&ports, &error) < 0)
+                add(checks, "vsock listeners", "warning", "Load the module vsock_diag.", "%s", error.message);
+        else if (*ports)
+                add(checks, "vsock listeners", "warning",
+                    "`sudo ss --vsock -lp` names the programs. Stop them, or set transport to virtio-serial in "
+                    "sbxd.yaml and restart the sandboxes.",
+                    "every guest can reach these vsock ports of this host: %s", ports);
+        else
+                add_ok(checks, "vsock listeners", "none");
+}
+
 static void check_transport(json_t *checks, const char *setting) {
-        if (!streq(setting, "virtio-serial") && host_offers_vsock())
+        if (streq(setting, "virtio-serial")) {
+                add_ok(checks, "transport", "virtio-serial");
+        } else if (host_offers_vsock()) {
                 add_ok(checks, "transport", "vsock");
-        else if (streq(setting, "vsock"))
+                check_vsock_listeners(checks);
+        } else if (streq(setting, "vsock")) {
                 add(checks, "transport", "failed", "Load the module vhost_vsock, or set transport to auto.",
                     "sbxd.yaml asks for vsock, but /dev/vhost-vsock does not open");
-        else
-                add_ok(checks, "transport", "virtio-serial");
+        } else {
+                add_ok(checks, "transport", "virtio-serial, as vsock needs the module vhost_vsock");
+        }
 }
 
 static void check_space(json_t *checks, const char *name, const char *folder) {

@@ -20,6 +20,7 @@ host_sources = files(
         'vm-channel.c',
         'vm-record.c',
         'vm.c',
+        'vsock-listeners.c',
 )
 
 host_dependencies = [
