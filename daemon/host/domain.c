@@ -97,6 +97,10 @@ static void write_processor(Xml *xml, const DomainSpec *spec) {
                 /* Nesting would open much more of the host's kernel to the guest. */
                 xml_empty(xml, "feature", "policy", "disable", "name", "vmx");
                 xml_empty(xml, "feature", "policy", "disable", "name", "svm");
+        } else {
+                /* With these a guest copies by `rep movsb`, which QEMU emulates one byte at a time. */
+                xml_empty(xml, "feature", "policy", "disable", "name", "erms");
+                xml_empty(xml, "feature", "policy", "disable", "name", "fsrm");
         }
         write_memory_node(xml, spec);
         xml_close(xml);

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/host/domain.h"
@@ -17,6 +18,7 @@
 #define QEMU_RECORD "qemu.pid"
 #define CONSOLE_LOG "console.log"
 #define CONSOLE_TAIL_BYTES 600 /* fits in an error */
+#define CRASH_REPORT_BYTES (16 * KIB)
 
 /* Anybody can choose a command line, but not this uid. */
 static int qemu_search(const Vm *vm, pid_t *pid) {
@@ -115,7 +117,10 @@ int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error) {
 
 char *vm_console_tail(Host *host, const Vm *vm) {
         scoped_free char *path = vm_path(host, vm, CONSOLE_LOG);
-        return file_read_tail(path, CONSOLE_TAIL_BYTES);
+        /* A kernel's crash report names the cause first, and ends in pages of registers. */
+        scoped_free char *recent = file_read_tail(path, CRASH_REPORT_BYTES);
+        const char *crash = strstr(recent, "Oops: ");
+        return crash ? must(strndup(crash, CONSOLE_TAIL_BYTES)) : file_read_tail(path, CONSOLE_TAIL_BYTES);
 }
 
 void vm_kill(Host *host, const Vm *vm) {
