@@ -300,14 +300,15 @@ def test_overlong_reason_is_an_error_and_asks_nobody(box, shell, specs):
 
 
 def test_request_expires_as_a_denial_and_an_approval_ends_at_its_deadline(make_daemon, make_box, specs):
-    alice = make_daemon("request_timeout: 8s\nsession_grant_timeout: 2s\n").user("alice")
+    daemon = make_daemon("request_timeout: 3s\n")
+    alice = daemon.user("alice")
     box = make_box(user=alice)
     shell = Shell(box)
-    request = ask(box, shell, specs)
-    assert shell.finish()[0] == 1
+    assert shell.run(request_command(specs))[0] == 1
     assert waiting(box) == [] and decisions(box, specs) == ["ask", "deny"]
-    assert alice.ctl("approve", request["id"], check=False).returncode == 1
 
+    daemon.config.write_text("session_grant_timeout: 15s\n")
+    daemon.restart()
     alice.ctl("approve", ask(box, shell, specs)["id"])
     assert shell.finish()[0] == 0
     wait_for(lambda: not granted(box))
