@@ -24,6 +24,7 @@ static bool machine_claim(Sandbox *sandbox, const json_t *row, Found *found) {
 
 static void sandbox_resume(Sandbox *sandbox) {
         sandbox->state = SANDBOX_RUNNING;
+        sandbox->daemon->kvm_works |= sandbox->machine->vm.kvm;
         grants_adopt(sandbox->machine);
         link_repair(sandbox->machine, "sbxd restarted");
         sandbox_review_idleness(sandbox);

@@ -17,6 +17,7 @@ typedef struct Daemon {
         LIST_HEAD(, Subscriber) subscribers;
         struct ImageBuild *build;
         bool kvm_is_broken; /* it was offered, but a guest answered only under emulation */
+        bool kvm_works;     /* a guest has answered under it */
 } Daemon;
 
 /* Who asked for something, and where to tell them how it is going. */

@@ -68,9 +68,10 @@ static int explain_silence(Machine *machine, Error *error) {
                          untrusted[0] ? "; its console ends with: " : "", untrusted);
 }
 
+/* Never once KVM is known to work: a guest that spoils its own boot would win the weaker boundary, for everybody. */
 static bool may_fall_back(const Start *start) {
-        return start->machine && start->machine->vm.kvm && !start->sandbox->stoppers &&
-               streq(host_settings(start->host)->accelerator, "auto");
+        return start->machine && start->machine->vm.kvm && !start->sandbox->daemon->kvm_works &&
+               !start->sandbox->stoppers && streq(host_settings(start->host)->accelerator, "auto");
 }
 
 static int boot_once(Start *start, bool allow_kvm, Error *error) {
@@ -104,7 +105,7 @@ static int boot(Start *start, Error *error) {
         caller_progress(start->caller, "No guest came up under KVM. Trying emulation");
         machine_release(ptr_move(&start->machine));
         r = boot_once(start, false, error);
-        daemon->kvm_is_broken |= r == 0;
+        daemon->kvm_is_broken |= r == 0 && start->machine->channel_up && !daemon->kvm_works;
         return r;
 }
 
