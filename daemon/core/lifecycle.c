@@ -8,8 +8,9 @@
 #include "proto/log.h"
 #include "proto/units.h"
 
-#define EPHEMERAL_GRACE_MS 10000 /* for its client to come back after a restart of sbxd, or to fetch the last output \
-                                  */
+/* For its client to come back after a restart of sbxd, or to fetch the last output. */
+#define EPHEMERAL_GRACE_MS 10000
+#define REPAIR_GRACE_MS 15000
 
 void sandbox_settle(Sandbox *sandbox) {
         requests_withdraw(sandbox, 0);
@@ -21,12 +22,22 @@ void sandbox_settle(Sandbox *sandbox) {
         sandbox_review_idleness(sandbox);
 }
 
+/* A guest can be told to flush its disks only over its link, which is down just after a restart of sbxd or the gate. */
+static void await_repair(Sandbox *sandbox) {
+        uint64_t deadline = deadline_in(REPAIR_GRACE_MS);
+        while (sandbox->machine && sandbox->machine->reconnecting && !sandbox->machine->halting &&
+               !sandbox->machine->channel_up && task_wait(&sandbox->changed, deadline))
+                continue;
+}
+
 /* Ends the machine and gives the lock. Halting comes first, since it is what makes a stalled holder let go. */
 static int stop_and_lock(Sandbox *sandbox, bool gently, Sandbox **lock, Error *error) {
         sandbox->stoppers++;
         if (sandbox->state == SANDBOX_RUNNING)
                 sandbox_set_state(sandbox, SANDBOX_STOPPING);
         condition_wake(&sandbox->changed);
+        if (gently)
+                await_repair(sandbox);
         if (sandbox->machine)
                 machine_halt(sandbox->machine, gently);
 

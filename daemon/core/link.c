@@ -154,6 +154,7 @@ static int link_announce(Machine *machine, Error *error) {
         if (!machine->channel_up)
                 return error_set(error, ENOTCONN, NULL, "the channel to the guest broke");
         machine->connected = true;
+        machine->sandbox->daemon->kvm_works |= machine->vm.kvm;
         machine->connected_ms = now_monotonic_ms();
         sandbox_set_problem(machine->sandbox, NULL);
         condition_wake(&machine->sandbox->changed);
@@ -174,6 +175,9 @@ static int link_restore(Machine *machine, Error *error) {
                 r = sessions_reconcile(machine, error);
         if (r == 0)
                 r = grants_reconcile(machine, error);
+        /* A channel.down that comes right behind the gate's word that the channel is up is overwritten by it. */
+        if (r == -ENOTCONN)
+                machine->channel_up = false;
         return r < 0 ? r : link_announce(machine, error);
 }
 

@@ -109,6 +109,22 @@ def test_a_frozen_vm_holds_up_nobody_and_loses_its_folders_when_told(daemon, ali
     assert stuck.communicate(timeout=60) and stuck.returncode == 1
 
 
+def test_a_stop_while_the_link_is_being_repaired_loses_no_writes(daemon, alice, make_box):
+    others = set(daemon.processes())
+    box = make_box("--no-workspace")
+    (qemu,), (gate,) = (set(daemon.processes(name)) - others for name in ("qemu", "sbx-gate"))
+    box.sh("echo 0 | sudo tee /proc/sys/vm/dirty_writeback_centisecs && echo unflushed > ~/note")
+
+    os.kill(qemu, signal.SIGSTOP)
+    os.kill(gate, signal.SIGKILL)
+    wait_for(lambda: "disconnect" in [row["action"] for row in alice.json("log", box.name)])
+    stopper = alice.popen("stop", box.name)
+    wait_for(lambda: box.show()["state"] != "running")
+    os.kill(qemu, signal.SIGCONT)
+    assert stopper.communicate(timeout=120) and stopper.returncode == 0
+    assert box.sh("cat ~/note").stdout == "unflushed\n"
+
+
 def test_an_idle_sandbox_stops_and_a_busy_one_does_not(make_daemon, make_box):
     alice = make_daemon("idle_timeout: 2s").user("alice")
     box = make_box(user=alice, start=False)
