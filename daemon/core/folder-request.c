@@ -57,6 +57,9 @@ static int approve(Request *request, const Answer *answer, json_t **result, Erro
                 r = grant_plan_from_approval(sandbox, answer->owner, &approval, &plan, error);
         if (r == 0)
                 r = grant_plan_apply(plan, error);
+        /* The guest may be asking for a kept folder whose file server has ended. */
+        if (r == 0 && answer->keep && sandbox->machine && !sandbox->machine->halting)
+                r = grants_share_all(sandbox->machine, answer->owner, error);
         if (r == 0 && answer->keep)
                 r = daemon_sync(sandbox->daemon, error);
         if (r < 0)

@@ -234,6 +234,12 @@ int grant_plan_from_approval(Sandbox *sandbox, const Owner *owner, const Approva
                          approval->asked, error);
         if (r == 0)
                 r = plan_check(plan, error);
+        /* Nothing new is granted then, but it is still a decision. */
+        if (r == 0 && plan->entries[plan->n_entries - 1].dropped)
+                r = audit_record(sandbox,
+                                 &(AuditEntry){ "folder", "request", approval->folder->path, "allow", "user",
+                                                "already granted", approval->session },
+                                 error);
         if (r == 0)
                 *out = ptr_move(&plan);
         return r;

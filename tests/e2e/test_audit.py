@@ -4,6 +4,8 @@ import sqlite3
 
 import pytest
 
+from harness import wait_for
+
 
 def tamper(daemon, *statements):
     with contextlib.closing(sqlite3.connect(daemon.state_dir / "sbxd.db", isolation_level=None)) as database:
@@ -79,3 +81,14 @@ def test_an_unwritable_log_refuses_access_but_not_its_removal(make_daemon):
     assert alice.json("show", "box")["grants"] == []
     alice.ctl("rm", "-f", "box")
     assert alice.json("ls") == []
+
+
+def test_an_approval_that_grants_nothing_new_is_a_row_too(alice, make_box):
+    box, folder = make_box(), alice.mkdir()
+    asker = alice.popen("exec", box.name, "--", "sbx-agent", "request-folder", folder)
+    (request,) = wait_for(lambda: alice.json("requests", box.name))
+    alice.ctl("grant", box.name, folder)
+    alice.ctl("approve", request["id"], "--keep")
+    assert asker.communicate(timeout=60) and asker.returncode == 0
+    last = alice.json("log", box.name)[-1]
+    assert (last["action"], last["target"], last["decision"], last["by"]) == ("request", str(folder), "allow", "user")
