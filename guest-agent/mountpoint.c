@@ -5,9 +5,11 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/child.h"
 #include "guest-agent/machine.h"
 #include "proto/io.h"
 #include "proto/log.h"
@@ -28,6 +30,24 @@ static bool set_immutable(const char *path, bool immutable) {
         return before;
 }
 
+/* A sandbox that has filled its disk must still get its workspace, or nobody could clean it. ext4 holds some blocks
+ * back even from root, and this borrows one of those. */
+static int mkdir_on_full_disk(const char *path, const char *parent) {
+        struct stat status;
+        if (stat(parent, &status) < 0)
+                return -errno;
+        scoped_free char *link = xasprintf("/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev));
+        scoped_free char *device = realpath(link, NULL);
+        scoped_free char *knob = xasprintf("/sys/fs/ext4/%s/reserved_clusters", device ? basename(device) : "");
+        scoped_free char *reserve = knob_read(knob);
+        if (!reserve || knob_write(knob, "0") < 0)
+                return -ENOSPC;
+
+        int r = mkdir(path, 0755) < 0 ? -errno : 0;
+        knob_write(knob, reserve);
+        return r;
+}
+
 static int create_one(const char *path, Error *error) {
         struct stat status;
         if (stat(path, &status) == 0)
@@ -37,11 +57,14 @@ static int create_one(const char *path, Error *error) {
 
         scoped_free char *parent = path_absolute(path, "..");
         bool ours = set_immutable(parent, false);
-        int r = mkdir(path, 0755) < 0 ? error_system(error, errno, "cannot make %s in the guest", path) : 0;
+        int r = mkdir(path, 0755) < 0 ? -errno : 0;
+        if (r == -ENOSPC)
+                r = mkdir_on_full_disk(path, parent);
         set_immutable(parent, ours);
-        if (r == 0)
-                set_immutable(path, true);
-        return r;
+        if (r < 0)
+                return error_system(error, r, "cannot make %s in the guest", path);
+        set_immutable(path, true);
+        return 0;
 }
 
 int mountpoint_create(const char *path, Error *error) {

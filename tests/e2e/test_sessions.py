@@ -222,7 +222,9 @@ def test_output_status_and_files_outlast_a_stop(make_box):
 
 def test_a_sandbox_with_full_disks_restarts_and_can_be_cleaned(make_box):
     box = make_box("--disk", "2G")
-    fill = "for size in 64M 1M 4K; do while fallocate -l $size $(mktemp -u {0}/fill.XXXXXX); do :; done; done"
+    # The file systems grow after the boot.
+    wait_for(lambda: min(map(int, box.sh("df -m --output=size / ~").stdout.split()[1:])) > 1800)
+    fill = "for size in 256M 4K; do while fallocate -l $size $(mktemp -u {0}/fill.XXXXXX); do :; done; done"
     box.sh(f"{fill.format('/opt')}; {fill.format('/home/agent')}", root=True)
     assert "No space" in box.sh("head -c 1M /dev/zero > /opt/more", root=True, check=False).stderr
 
