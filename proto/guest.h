@@ -20,5 +20,19 @@
 /* In the initramfs: the agent is /init, and this file names the modules to load, one path a line, in order. */
 #define GUEST_MODULE_LIST "/modules/order"
 
-/* sbx-gate starts with its listening socket on this descriptor. */
+/* Every guest has a network of its own, so all have the same addresses. They and the addresses that the gate makes up
+ * for names come from 198.18.0.0/15, which is set aside for benchmarks and which clients take for public. */
+#define GUEST_MAC "52:54:00:73:62:02"
+#define GUEST_ADDRESS "198.18.0.2"
+#define GUEST_PREFIX_LENGTH 30
+#define GUEST_GATEWAY "198.18.0.1" /* also the name server */
+#define GUEST_MTU 65520            /* the card announces it */
+
+/* In the gate's namespace, all TCP is steered to this port of the gateway. */
+#define GATE_TCP_PORT 1
+
+/* sbx-gate starts with its listening socket, its VM's network namespace and the file of made-up addresses on these
+ * descriptors. */
 #define GATE_LISTEN_FD 3
+#define GATE_NAMESPACE_FD 4
+#define GATE_NAMES_FD 5

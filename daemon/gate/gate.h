@@ -5,7 +5,11 @@
 #include "proto/rpc.h"
 
 typedef struct Attachment Attachment;
+typedef struct Credentials Credentials;
+typedef struct Network Network;
+typedef struct Policy Policy;
 typedef struct Question Question;
+typedef struct Reports Reports;
 
 typedef struct Gate {
         struct event_base *base;
@@ -22,6 +26,11 @@ typedef struct Gate {
         TAILQ_HEAD(, Question) questions;
         size_t n_questions;
         size_t n_attachments;
+
+        Policy *policy; /* NULL until sbxd has sent one. policy.set replaces it: keep no pointer into it. */
+        Reports *reports;
+        Network *network;
+        Credentials *credentials; /* belongs to credentials/, which makes it when it first needs it */
 } Gate;
 
 /* daemon.c: what sbxd may ask. Takes over `fd`, in place of any earlier connection. */

@@ -1,8 +1,11 @@
 libseccomp = dependency('libseccomp', version: '>= 2.5.2')
 
-gate_library = static_library('gate', 'attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'question.c', 'seccomp.c',
-                              dependencies: [proto, libseccomp])
-gate = declare_dependency(link_with: gate_library, dependencies: [proto, libseccomp])
+# Each subfolder appends to these.
+gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'question.c', 'seccomp.c')
+gate_dependencies = [proto, libseccomp]
+
+gate = declare_dependency(link_with: static_library('gate', gate_sources, dependencies: gate_dependencies),
+                          dependencies: gate_dependencies)
 
 executable('sbx-gate', 'main.c', dependencies: gate, install: true, install_dir: helper_dir)
 
