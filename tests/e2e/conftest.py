@@ -8,7 +8,8 @@ if "SBX_TEST_SCRATCH" not in os.environ:
     raise pytest.UsageError("these tests need namespaces of their own: start them with tests/run")
 
 pytest.register_assert_rewrite("harness")
-from harness import Box, Daemon  # noqa: E402
+from harness import CLIENTS_CONFIG, Box, Daemon  # noqa: E402
+from origins import Authority, Names, Origins  # noqa: E402
 
 
 def fail_if_skipped(report):
@@ -90,4 +91,60 @@ def box(alice):
 def make_box(alice):
     """make_box(*settings, user=alice, start=True): a sandbox for this test alone."""
     with box_factory(alice) as make:
+        yield make
+
+
+@pytest.fixture(scope="session")
+def ca():
+    """The CA of the origins."""
+    return Authority()
+
+
+@pytest.fixture(scope="session")
+def names():
+    with Names() as server:
+        yield server
+
+
+@pytest.fixture
+def origins(names, ca):
+    """Starts servers for this test alone."""
+    with Origins(names, ca) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def module_origins(names, ca):
+    with Origins(names, ca) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def netdaemon(request, names, ca):
+    """An sbxd for one file, with the image that has the clients, which trusts only `ca` for origins.
+
+    The file's NET_CONFIG, if it has one, holds further settings.
+    """
+    with daemon_factory() as make:
+        yield make(CLIENTS_CONFIG + getattr(request.module, "NET_CONFIG", ""), env={"SSL_CERT_FILE": str(ca.path)})
+
+
+@pytest.fixture(scope="module")
+def netuser(netdaemon):
+    return netdaemon.user("alice")
+
+
+@pytest.fixture(scope="module")
+def netbox(netuser, ca):
+    """A running sandbox on `netdaemon` that has no rules yet and trusts `ca`, shared by the tests of one file."""
+    with box_factory(netuser) as make:
+        box = make()
+        ca.install(box)
+        yield box
+
+
+@pytest.fixture
+def make_netbox(netuser):
+    """Like make_box, on `netdaemon`. For spliced TLS, follow it with ca.install(box)."""
+    with box_factory(netuser) as make:
         yield make

@@ -25,6 +25,7 @@ SBXD = PREFIX / "bin/sbxd"
 SBXCTL = PREFIX / "bin/sbxctl"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 TIMEOUT = 180
+CLIENTS_CONFIG = (SOURCE / "tests/e2e/clients.yaml").read_text()
 
 
 def wait_for(predicate, timeout=60):
@@ -204,6 +205,15 @@ class Box:
 
     def sh(self, script, root=False, **options):
         return self.user.ctl("exec", self.name, *(["--root"] if root else []), "--", "bash", "-c", script, **options)
+
+    def allow(self, rule, *options):
+        """With --lan, since every fixture is on loopback."""
+        self.user.ctl("allow", self.name, rule, "--lan", *options)
+
+    def give_secret(self, name, value, *hosts):
+        """A value of this sandbox's own, for these fixtures."""
+        self.user.ctl("secret", "set", name, "--sandbox", self.name, "--lan",
+                      *(word for host in hosts for word in ("--host", host)), input=value)
 
     def show(self):
         return self.user.json("show", self.name)
