@@ -24,7 +24,10 @@ typedef struct Config {
         const char *accelerator;
         const char *transport;
         uint64_t first_uid, n_uids;
-        ImageSource image;
+        ImageSource image;   /* a task copies it before it leaves the loop; what it points to outlives a reload */
+        json_t *deny;        /* texts of rules */
+        json_t *mirrors;     /* the name of a preset, without its '@': a URL */
+        json_t *apt_mirrors; /* the URLs that the core image uses */
         Resources defaults;
         Resources limits; /* for one sandbox; by default what the host has */
         uint64_t request_timeout_ms;
@@ -33,6 +36,6 @@ typedef struct Config {
         uint64_t audit_bytes;     /* for each owner */
 } Config;
 
-/* With a NULL path, reads DEFAULT_CONFIG_PATH if it is there. What the file leaves out gets its default. */
+/* Blocks. With a NULL path, reads DEFAULT_CONFIG_PATH if it is there. What the file leaves out gets its default. */
 int config_load(const char *path, Config *config, Error *error);
 void config_clear(Config *config);

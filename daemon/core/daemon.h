@@ -16,6 +16,9 @@ typedef struct Daemon {
         TAILQ_HEAD(, Sandbox) sandboxes;
         LIST_HEAD(, Subscriber) subscribers;
         struct ImageBuild *build;
+        struct Trust *trust;
+        struct Reloader *reloader;
+        LIST_HEAD(, Broker) brokers;
         bool kvm_is_broken; /* it was offered, but a guest answered only under emulation */
         bool kvm_works;     /* a guest has answered under it */
 } Daemon;

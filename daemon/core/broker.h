@@ -1,0 +1,30 @@
+/* What sbxd has done as an owner: each call goes to that owner's sbx-broker, which is started if need be. All but the
+ * last three wait, and all give up if their task is cancelled. */
+#pragma once
+
+#include "daemon/core/daemon.h"
+
+typedef struct Dialled {
+        int fd; /* TCP, or a Unix socket where the broker has to stay between the gate and a proxy */
+        bool private;
+        char address[64]; /* empty if only the proxy knows it */
+} Dialled;
+
+/* -EPERM, with dialled->address set: it is private and `lan` is false. -EACCES: it is never dialled, or the
+ * administrator denies its address. HOST_LOOPBACK_NAME needs no `lan`. */
+int broker_dial(Daemon *daemon, const Owner *owner, const char *host, uint16_t port, bool lan, Dialled *dialled,
+                Error *error);
+/* By /bin/sh, in an empty folder, with a deadline. The output lacks its last newline. */
+int broker_run_command(Daemon *daemon, const Owner *owner, const char *command, char **output, Error *error);
+/* {"token_url", "client_id", "client_secret"?, "refresh_token", "scope"?} gives
+ * {"access_token", "refresh_token"?, "expires_in"?}. */
+int broker_refresh(Daemon *daemon, const Owner *owner, const json_t *oauth, json_t **tokens, Error *error);
+/* Appends doctor's checks of each hop on the way to a host, or for NULL of the way to the proxy. */
+void broker_check(Daemon *daemon, const Owner *owner, const char *host, uint16_t port, json_t *checks);
+
+/* Finds the brokers that an earlier sbxd started. */
+void brokers_adopt(Daemon *daemon);
+/* Ends each broker that has no call out, and whose owner has no running sandbox. */
+void brokers_review(Daemon *daemon);
+/* Whether a token is being refreshed. Its issuer may have retired the old one, so the answer must not be lost. */
+bool brokers_are_refreshing(const Daemon *daemon);
