@@ -16,6 +16,7 @@ typedef struct Place {
 
 typedef union Value {
         bool boolean;
+        RpcTristate tristate;
         uint64_t number;
         const char *string;
         const json_t *json;
@@ -176,6 +177,11 @@ static int decode_value(const RpcField *field, const json_t *json, char *out, co
                 value.boolean = json_is_true(json);
                 size = sizeof(bool);
                 break;
+        case RPC_TRISTATE:
+                r = json_is_boolean(json) ? 0 : refuse_type(json, "true or false", place, error);
+                value.tristate = json_is_true(json) ? RPC_TRUE : RPC_FALSE;
+                size = sizeof(RpcTristate);
+                break;
         case RPC_UINT:
         case RPC_SIZE:
         case RPC_DURATION:
@@ -269,6 +275,7 @@ static json_t *string_schema(const RpcField *field) {
 json_t *rpc_field_schema(const RpcField *field) {
         switch (field->type) {
         case RPC_BOOL:
+        case RPC_TRISTATE:
                 return json_pack("{ss}", "type", "boolean");
         case RPC_UINT:
                 return bounded(json_pack("{ss si}", "type", "integer", "minimum", 0), field, "minimum", "maximum");

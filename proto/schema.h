@@ -21,8 +21,15 @@ typedef enum RpcType {
         RPC_LIST,       /* json_t *, an array of `min` to `max` values that each pass `item` */
         RPC_MAP,        /* json_t *, an object of at most `max` values that each pass `item` */
         RPC_ENV,        /* json_t *, an object of variable names and strings */
+        RPC_TRISTATE,   /* RpcTristate: true or false, told apart from absent */
         RPC_JSON,       /* json_t *, anything */
 } RpcType;
+
+typedef enum RpcTristate {
+        RPC_UNSET,
+        RPC_FALSE,
+        RPC_TRUE,
+} RpcTristate;
 
 typedef enum RpcPresence {
         RPC_OPTIONAL, /* when it is absent or null, the member keeps its value */

@@ -24,6 +24,9 @@ static const RpcField answer_fields[] = {
           .choices = (const char *const[]){ "allow", "deny", NULL } },
         { "read_only", RPC_BOOL, RPC_OPTIONAL, offsetof(Decide, answer.read_only), "Allow less than was asked for." },
         { "keep", RPC_BOOL, RPC_OPTIONAL, offsetof(Decide, answer.keep), "For every session, and after restarts." },
+        { "always", RPC_BOOL, RPC_OPTIONAL, offsetof(Decide, answer.always),
+          "Allow a host for all of the caller's sandboxes." },
+        { "lan", RPC_BOOL, RPC_OPTIONAL, offsetof(Decide, answer.lan), "Allow a host to have a private address." },
         { "force", RPC_BOOL, RPC_OPTIONAL, offsetof(Decide, answer.force),
           "Allow a home folder, or one that holds keys." },
         { 0 },
@@ -43,6 +46,6 @@ const RpcMethod request_methods[] = {
           "Lists the requests that wait for the caller, oldest first.", "A list of requests.", ON_SANDBOX },
         { "request.answer", answer, answer_fields, sizeof(Decide),
           "Answers a request. The first answer wins; an approval that fails leaves it waiting.",
-          "For an approved folder, `path` and `writable`, once it is mounted." },
+          "For an approved folder, `path` and `writable`, once it is mounted. For a host, `rule` and `scope`." },
         { 0 },
 };

@@ -2,6 +2,7 @@
 #include "daemon/api/api.h"
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/rule-list.h"
 
 typedef struct Configure {
         Target target;
@@ -13,6 +14,8 @@ typedef struct Configure {
 static const RpcField mount = { .type = RPC_OBJECT, .fields = mount_fields };
 static const RpcField path = { .type = RPC_PATH };
 static const RpcField variable = { .type = RPC_STRING, .min = 1, .max = LIMIT_ENV_NAME_BYTES };
+static const RpcField rule = { .type = RPC_OBJECT, .fields = rule_fields };
+static const RpcField rule_text = { .type = RPC_STRING, .min = 1, .max = LIMIT_RULE_BYTES };
 
 #define SETTING(member) RPC_OPTIONAL, offsetof(Configure, settings.member)
 /* clang-format off */
@@ -22,6 +25,12 @@ static const RpcField variable = { .type = RPC_STRING, .min = 1, .max = LIMIT_EN
           .item = &mount }, \
         { "force", RPC_BOOL, SETTING(force), "Allow a home folder, or one that holds keys." }, \
         { "env", RPC_ENV, SETTING(env), "Variables for every new session." }, \
+        { "allow", RPC_LIST, SETTING(allow), "More network rules, each as `rule.add` takes it.", 0, LIMIT_RULES, \
+          .item = &rule }, \
+        { "ask", RPC_TRISTATE, SETTING(ask), "Hold a connection that no rule allows, and ask." }, \
+        { "offline", RPC_TRISTATE, SETTING(offline), "No network, whatever its rules and secrets say." }, \
+        { "secrets", RPC_LIST, SETTING(secrets), "Secrets to give it, with their hosts.", 0, LIMIT_SANDBOX_SECRETS, \
+          .item = &variable }, \
         { "label", RPC_STRING, SETTING(label), "A note for listings. Empty removes it.", 0, LIMIT_LABEL_BYTES }, \
         { "cpus", RPC_UINT, SETTING(resources.cpus), "Processors.", 1, CPUS_MAX }, \
         { "memory", RPC_SIZE, SETTING(resources.memory), "Memory.", MEMORY_MIN, MEMORY_MAX }, \
@@ -54,6 +63,9 @@ static const RpcField set_fields[] = {
         SETTINGS_FIELDS,
         { "no_workspace", RPC_BOOL, SETTING(no_workspace), "Take the workspace away." },
         { "remove_mounts", RPC_LIST, SETTING(remove_mounts), "Folders to take away.", 0, LIMIT_GRANTS, .item = &path },
+        { "remove_allow", RPC_LIST, SETTING(remove_allow), "Rules to take away.", 0, LIMIT_RULES, .item = &rule_text },
+        { "remove_secrets", RPC_LIST, SETTING(remove_secrets), "Secrets to take away.", 0, LIMIT_SANDBOX_SECRETS,
+          .item = &variable },
         { "remove_env", RPC_LIST, SETTING(remove_env), "Variables to take away.", 0, LIMIT_ENV_VARIABLES,
           .item = &variable },
         { 0 },
@@ -118,7 +130,7 @@ static int remove_sandbox(RpcCall *call, const void *params, json_t **result, Er
 const RpcMethod sandbox_methods[] = {
         { "sandbox.create", create, create_fields, sizeof(Configure), "Creates a sandbox, stopped.", "The sandbox." },
         { "sandbox.list", list, NULL, 0, "Lists the caller's sandboxes, by name.",
-          "A list of sandboxes, without `env`, `grants`, `rules` and `sessions`." },
+          "A list of sandboxes, without `env`, `grants`, `rules`, `secrets` and `sessions`." },
         { "sandbox.get", get, sandbox_only_fields, sizeof(Target), "Describes one sandbox.", "The sandbox.",
           ON_SANDBOX },
         { "sandbox.set", set, set_fields, sizeof(Configure),

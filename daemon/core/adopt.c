@@ -1,8 +1,11 @@
 #include "daemon/core/adopt.h"
 
 #include "daemon/core/audit.h"
+#include "daemon/core/broker.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/network.h"
+#include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "proto/log.h"
 
@@ -52,6 +55,8 @@ static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error 
         if (r == 0)
                 r = sessions_load(sandbox, error);
         if (r == 0)
+                r = network_load(sandbox, error);
+        if (r == 0)
                 r = store_machine_get(daemon->store, sandbox->id, &machine, error);
         if (r < 0)
                 return r;
@@ -90,7 +95,11 @@ static int disks_review(Daemon *daemon, Error *error) {
 int daemon_adopt(Daemon *daemon, Error *error) {
         json_auto_t *rows = NULL;
         Found found = { 0 };
-        int r = store_sandbox_list(daemon->store, &rows, error);
+        int r = secrets_open(daemon, error);
+        if (r == 0)
+                r = networks_open(daemon, error);
+        if (r == 0)
+                r = store_sandbox_list(daemon->store, &rows, error);
         if (r == 0)
                 r = vm_list(daemon->host, &found.vms, &found.n_vms, error);
         scoped_free Vm *vms = found.vms;
@@ -104,5 +113,6 @@ int daemon_adopt(Daemon *daemon, Error *error) {
                 vm_kill(daemon->host, &vms[i]);
                 vm_discard(daemon->host, &vms[i]);
         }
+        brokers_review(daemon);
         return disks_review(daemon, error);
 }

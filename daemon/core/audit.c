@@ -4,13 +4,15 @@
 #include <openssl/sha.h>
 #include <string.h>
 
+#include "daemon/core/remedy.h"
 #include "daemon/core/sandbox.h"
 #include "daemon/core/session.h"
 #include "proto/limits.h"
 #include "proto/log.h"
 
 #define COUNT_WINDOW_MS 5000
-#define COUNTS_MAX 64
+#define COUNTS_MAX ((size_t)64)
+#define ROWS_BURST_MS 10000
 #define PAGE_BYTES (256 * KIB)
 #define PAGE_SPAN 20000 /* rows that one page may search, so that a rare filter cannot hold up the loop */
 
@@ -29,7 +31,13 @@ static void row_hash(const char *previous, const json_t *row, char hash[AUDIT_HA
 }
 
 static json_t *row_publish(json_t *row) {
-        json_object_set_new(row, "time", json_time(json_get_uint(row, "time")));
+        scoped_free char *remedy = NULL;
+        if (streq(json_get_string(row, "gate"), "network") && streq(json_get_string(row, "decision"), "deny"))
+                remedy = remedy_command(json_get_string(row, "sandbox"), json_get_string(row, "action"),
+                                        json_get_string(row, "target"), json_get_string(row, "by"),
+                                        json_get_string(row, "detail"));
+        json_object_update_new(row,
+                               json_pack("{so ss?}", "time", json_time(json_get_uint(row, "time")), "remedy", remedy));
         return row;
 }
 
@@ -39,18 +47,17 @@ static json_t *json_any_text(const char *text) {
         return json_string(copy);
 }
 
-static json_t *row_new(const Sandbox *sandbox, const AuditEntry *entry) {
-        return must(json_pack("{si si ss so ss ss so ss so so si}", "seq", 0, "time", 0, "sandbox", sandbox->name,
-                              "session", json_session_id(entry->session), "gate", entry->gate, "action", entry->action,
-                              "target", json_any_text(entry->target ? entry->target : sandbox->name), "decision",
-                              entry->decision, "by", json_any_text(entry->by), "detail", json_any_text(entry->detail),
-                              "count", 1));
+static json_t *row_new(const char *sandbox, const AuditEntry *entry, uint64_t count) {
+        return must(json_pack("{si si ss? so ss ss so ss so so sI}", "seq", 0, "time", 0, "sandbox", sandbox, "session",
+                              json_session_id(entry->session), "gate", entry->gate, "action", entry->action, "target",
+                              json_any_text(entry->target ? entry->target : sandbox), "decision", entry->decision, "by",
+                              json_any_text(entry->by), "detail", json_any_text(entry->detail), "count",
+                              (json_int_t)count));
 }
 
-static int row_append(Sandbox *sandbox, json_t *row, Error *error) {
-        Daemon *daemon = sandbox->daemon;
+static int row_append(Daemon *daemon, uid_t owner, json_t *row, Error *error) {
         AuditHead head;
-        int r = store_audit_head(daemon->store, sandbox->owner, &head, error);
+        int r = store_audit_head(daemon->store, owner, &head, error);
         if (r < 0)
                 return r;
 
@@ -59,27 +66,33 @@ static int row_append(Sandbox *sandbox, json_t *row, Error *error) {
         json_object_set_new(row, "time", json_integer((json_int_t)now_realtime_ms()));
         row_hash(head.last_hash, row, hash);
         json_object_set_new(row, "hash", json_string(hash));
-        r = store_audit_append(daemon->store, sandbox->owner, row, daemon->config->audit_bytes, error);
+        r = store_audit_append(daemon->store, owner, row, daemon->config->audit_bytes, error);
         if (r < 0)
                 return r;
 
-        events_emit(daemon, sandbox->owner, sandbox->name, "audit", json_pack("{sO}", "row", row_publish(row)));
+        events_emit(daemon, owner, json_get_string(row, "sandbox"), "audit",
+                    json_pack("{sO}", "row", row_publish(row)));
         return 0;
 }
 
-static int row_record(Sandbox *sandbox, json_t *row, Error *error) {
+static int row_record(Daemon *daemon, uid_t owner, json_t *row, Error *error) {
         Error failure;
-        if (row_append(sandbox, row, &failure) == 0)
+        if (row_append(daemon, owner, row, &failure) == 0)
                 return 0;
         error_prefix(&failure, "cannot write the audit log");
         if (!error)
-                log_error("%s (lost: %s of %s)", failure.message, json_get_string(row, "action"), sandbox->name);
+                log_error("%s (lost: %s of %s)", failure.message, json_get_string(row, "action"),
+                          json_get_string(row, "target"));
         return error_copy(error, &failure);
 }
 
+int audit_record_for(Daemon *daemon, uid_t owner, const char *sandbox, const AuditEntry *entry, Error *error) {
+        json_auto_t *row = row_new(sandbox, entry, 1);
+        return row_record(daemon, owner, row, error);
+}
+
 int audit_record(Sandbox *sandbox, const AuditEntry *entry, Error *error) {
-        json_auto_t *row = row_new(sandbox, entry);
-        return row_record(sandbox, row, error);
+        return audit_record_for(sandbox->daemon, sandbox->owner, sandbox->name, entry, error);
 }
 
 void audit_flush_counts(Sandbox *sandbox) {
@@ -90,47 +103,76 @@ void audit_flush_counts(Sandbox *sandbox) {
         json_t *row;
         json_object_foreach(counts, key, row)
                 if (json_get_uint(row, "count") > 0)
-                        row_record(sandbox, row, NULL);
+                        row_record(sandbox->daemon, sandbox->owner, row, NULL);
 }
 
 static void on_window_end(evutil_socket_t fd, short what, void *userdata) {
         audit_flush_counts(userdata);
 }
 
-static char *count_key(const AuditEntry *entry) {
-        char *key = xasprintf("%s %s %s %s", entry->gate, entry->action, entry->by, entry->target ? entry->target : "");
-        text_make_utf8(key);
-        return key;
+static int record_counted(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
+        json_auto_t *row = row_new(sandbox->name, entry, count);
+        return row_record(sandbox->daemon, sandbox->owner, row, error);
 }
 
-void audit_count(Sandbox *sandbox, const AuditEntry *entry) {
+/* Adds to the open count of equal entries, or records this one and opens a count. Returns 1 if `room` are open. */
+static int count_add(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, size_t room, Error *error) {
         if (!sandbox->audit_counts) {
                 sandbox->audit_counts = json_object();
                 sandbox->audit_timer = must(evtimer_new(sandbox->daemon->base, on_window_end, sandbox));
                 timer_arm(sandbox->audit_timer, COUNT_WINDOW_MS);
         }
 
-        scoped_free char *key = count_key(entry);
-        AuditEntry counted = *entry;
-        if (!json_object_get(sandbox->audit_counts, key) && json_object_size(sandbox->audit_counts) >= COUNTS_MAX) {
-                counted = (AuditEntry){ entry->gate,     entry->action, "(many)",
-                                        entry->decision, "policy",      "too many to list one by one" };
-                free(key);
-                key = count_key(&counted);
+        json_auto_t *fresh = row_new(sandbox->name, entry, 0);
+        scoped_free char *key = must(json_dumps(fresh, JSON_COMPACT));
+        json_t *open = json_object_get(sandbox->audit_counts, key);
+        if (open) {
+                json_object_set_new(open, "count", json_integer((json_int_t)(json_get_uint(open, "count") + count)));
+                return 0;
         }
+        if (json_object_size(sandbox->audit_counts) >= room)
+                return 1;
 
-        json_t *row = json_object_get(sandbox->audit_counts, key);
-        if (row) {
-                json_object_set_new(row, "count", json_integer((json_int_t)json_get_uint(row, "count") + 1));
-                return;
-        }
-        audit_record(sandbox, &counted, NULL);
-        row = row_new(sandbox, &counted);
-        json_object_set_new(row, "count", json_integer(0));
-        json_object_set_new(sandbox->audit_counts, key, row);
+        int r = record_counted(sandbox, entry, count, error);
+        if (r == 0)
+                json_object_set(sandbox->audit_counts, key, fresh);
+        return r;
+}
+
+/* Where there are too many different entries, the details go first. Only refusals then lose their targets too. */
+static int count_coarsely(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
+        AuditEntry coarse = *entry;
+        int r = count_add(sandbox, &coarse, count, COUNTS_MAX, error);
+        coarse.detail = "too many to list one by one";
+        if (r == 1)
+                r = count_add(sandbox, &coarse, count, 2 * COUNTS_MAX, error);
+        if (r != 1)
+                return r;
+        if (streq(entry->decision, "allow"))
+                return record_counted(sandbox, entry, count, error);
+        coarse = (AuditEntry){ entry->gate, "refuse", "(many)", "deny", "policy", coarse.detail };
+        return count_add(sandbox, &coarse, count, SIZE_MAX, error);
+}
+
+void audit_count(Sandbox *sandbox, const AuditEntry *entry) {
+        count_coarsely(sandbox, entry, 1, NULL);
+}
+
+int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
+        uint64_t now = now_monotonic_ms();
+        uint64_t paid_until = MAX(sandbox->rows_paid_until, now) + 1000 / LIMIT_AUDIT_ROWS_PER_SECOND;
+        if (paid_until > now + ROWS_BURST_MS)
+                return count_coarsely(sandbox, entry, count, error);
+        sandbox->rows_paid_until = paid_until;
+        return record_counted(sandbox, entry, count, error);
 }
 
 int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *error) {
+        Sandbox *sandbox;
+        TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
+                if (sandbox->owner == wanted->owner && wanted->after == 0)
+                        audit_flush_counts(sandbox);
+
         AuditHead head;
         int r = store_audit_head(daemon->store, wanted->owner, &head, error);
         if (r < 0)

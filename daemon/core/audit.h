@@ -16,6 +16,11 @@ typedef struct AuditEntry {
 
 /* `error` may be NULL, and a failure then goes to the daemon's own log. */
 int audit_record(Sandbox *sandbox, const AuditEntry *entry, Error *error);
+/* For what concerns no running sandbox. `sandbox` is a name, or NULL. */
+int audit_record_for(Daemon *daemon, uid_t owner, const char *sandbox, const AuditEntry *entry, Error *error);
+/* For what a busy guest does many times a second. Within a budget each gets a row; beyond it they are counted, and
+ * only the first of equal ones is recorded before it takes effect. */
+int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error);
 /* For refusals that a guest can cause at will. The first is recorded; equal ones that follow soon become one row. */
 void audit_count(Sandbox *sandbox, const AuditEntry *entry);
 void audit_flush_counts(Sandbox *sandbox);

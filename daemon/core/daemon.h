@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/config.h"
+#include "daemon/core/seal.h"
 #include "daemon/core/task.h"
 #include "daemon/store/store.h"
 
@@ -16,6 +17,10 @@ typedef struct Daemon {
         TAILQ_HEAD(, Sandbox) sandboxes;
         LIST_HEAD(, Subscriber) subscribers;
         struct ImageBuild *build;
+        TAILQ_HEAD(, Secret) secrets;
+        SealKey seal_key;
+        json_t *owner_rules; /* by uid: the rules for all of an owner's sandboxes */
+        json_t *denied;      /* the administrator's deny rules, parsed; NULL after a reload */
         struct Trust *trust;
         struct Reloader *reloader;
         LIST_HEAD(, Broker) brokers;

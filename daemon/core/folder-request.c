@@ -36,6 +36,9 @@ static json_t *granted(const char *path, bool writable) {
 
 static int approve(Request *request, const Answer *answer, json_t **result, Error *error) {
         const FolderDetails *details = request->details;
+        if (answer->always || answer->lan)
+                return error_set(error, EINVAL, "To keep a folder, use --keep.",
+                                 "always and lan are for network requests");
         if (details->verdict < 0 && !needs_force(details))
                 return error_set(error, details->verdict == -EPERM ? EACCES : details->verdict,
                                  "Deny it. If you then make the folder, the agent can ask again.",

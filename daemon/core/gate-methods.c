@@ -1,11 +1,17 @@
 /* All that a gate can ask of sbxd. A gate may have been taken over by its guest, so every field is untrusted, and a
  * method acts only on the sandbox that the connection belongs to. */
+#include "daemon/core/audit.h"
 #include "daemon/core/folder-request.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/machine.h"
+#include "daemon/core/network.h"
+#include "daemon/core/remedy.h"
 #include "daemon/core/request.h"
+#include "daemon/core/secret.h"
 #include "daemon/core/session.h"
+#include "proto/rule.h"
 
+#define STATUS_RULES_BYTES (32 * KIB)
 #define SESSION_FIELD(name, presence, type) \
         { name, RPC_STRING, presence, offsetof(type, session), NULL, 1, 20 }
 
@@ -54,6 +60,25 @@ static const RpcField status_fields[] = {
         { 0 },
 };
 
+static json_t *network_status(const Sandbox *sandbox) {
+        json_auto_t *all = network_describe_rules(sandbox);
+        json_t *rules = json_array(), *secrets = json_array(), *placeholder;
+        for (size_t i = 0, bytes = 0; i < json_array_size(all) && bytes < STATUS_RULES_BYTES; i++) {
+                json_t *rule = json_array_get(all, i);
+                bytes += json_dumpb(rule, NULL, 0, JSON_COMPACT);
+                if (!rule_is_denial(rule))
+                        json_array_append(rules, rule);
+        }
+
+        const char *name;
+        json_object_foreach(network_secrets(sandbox), name, placeholder)
+                if (secret_for(sandbox, name))
+                        json_array_append_new(secrets, json_string(name));
+        return json_pack("{so so sb sb sO}", "rules", rules, "secrets", secrets, "offline",
+                         network_is(sandbox, "offline"), "ask", network_is(sandbox, "ask"), "denied",
+                         sandbox->network->denied);
+}
+
 static int sandbox_status(RpcCall *call, const void *params, json_t **result, Error *error) {
         const Sandbox *sandbox = ((Machine *)rpc_call_userdata(call))->sandbox;
         uint64_t session = session_id_parse(((const Status *)params)->session);
@@ -72,6 +97,7 @@ static int sandbox_status(RpcCall *call, const void *params, json_t **result, Er
                                       json_pack("{ss ss}", "kind", request->kind->name, "target", request->asked));
 
         *result = json_pack("{ss so so}", "name", sandbox->name, "grants", grants, "requests", requests);
+        json_object_update_new(*result, network_status(sandbox));
         return 0;
 }
 
@@ -90,22 +116,122 @@ static const RpcField folder_request_fields[] = {
         { 0 },
 };
 
-static int folder_request_run(RpcCall *call, const void *params, json_t **result, Error *error) {
+static int folder_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
         const FolderWanted *wanted = params;
-        scoped(machine_unref) Machine *machine = rpc_call_userdata(call);
-        return folder_request(machine, session_id_parse(wanted->session), wanted->path, wanted->writable,
-                              wanted->reason, result, error);
+        return folder_request(rpc_call_userdata(call), session_id_parse(wanted->session), wanted->path,
+                              wanted->writable, wanted->reason, result, error);
 }
 
-static int folder_request_begin(RpcCall *call, const void *params, json_t **result, Error *error) {
-        machine_ref(rpc_call_userdata(call));
-        return task_dispatch(folder_request_run, call, params);
+typedef struct RuleWanted {
+        const char *session, *rule;
+        GuestText reason;
+} RuleWanted;
+
+static const RpcField network_request_fields[] = {
+        SESSION_FIELD("session", RPC_OPTIONAL, RuleWanted),
+        { "rule", RPC_STRING, RPC_REQUIRED, offsetof(RuleWanted, rule), NULL, 1, LIMIT_RULE_BYTES },
+        { "reason", RPC_GUEST_TEXT, RPC_OPTIONAL, offsetof(RuleWanted, reason), NULL, 0, LIMIT_REASON_BYTES },
+        { 0 },
+};
+
+static int rule_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const RuleWanted *wanted = params;
+        return network_request(rpc_call_userdata(call), session_id_parse(wanted->session), wanted->rule, wanted->reason,
+                               result, error);
+}
+
+typedef struct Connect {
+        const char *host;
+        uint64_t port;
+} Connect;
+
+static const RpcField connect_fields[] = {
+        { "host", RPC_STRING, RPC_REQUIRED, offsetof(Connect, host), NULL, 1, HOST_SIZE - 1 },
+        { "port", RPC_UINT, RPC_REQUIRED, offsetof(Connect, port), NULL, 1, UINT16_MAX },
+        { 0 },
+};
+
+static int connection_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Connect *wanted = params;
+        int fd = network_connect(rpc_call_userdata(call), wanted->host, (uint16_t)wanted->port, result, error);
+        if (fd < 0)
+                return fd;
+        rpc_call_attach_fd(call, fd);
+        return 0;
+}
+
+typedef struct OnSecret {
+        const char *name;
+} OnSecret;
+
+static const RpcField secret_fields[] = {
+        { "name", RPC_STRING, RPC_REQUIRED, offsetof(OnSecret, name), NULL, 1, LIMIT_ENV_NAME_BYTES },
+        { 0 },
+};
+
+static int secret_get(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return secret_value_get(rpc_call_userdata(call), ((const OnSecret *)params)->name, result, error);
+}
+
+static int secret_stale(RpcCall *call, const void *params, json_t **result, Error *error) {
+        secret_value_doubt(((Machine *)rpc_call_userdata(call))->sandbox, ((const OnSecret *)params)->name);
+        return 0;
+}
+
+typedef struct Reported {
+        AuditEntry entry;
+        uint64_t count;
+} Reported;
+
+static const RpcField reported_fields[] = {
+        { "gate", RPC_STRING, RPC_REQUIRED, offsetof(Reported, entry.gate),
+          .choices = (const char *const[]){ "network", "credential", NULL } },
+        { "action", RPC_STRING, RPC_REQUIRED, offsetof(Reported, entry.action), NULL, 1, 32 },
+        { "target", RPC_STRING, RPC_REQUIRED, offsetof(Reported, entry.target), NULL, 0, 1024 },
+        { "decision", RPC_STRING, RPC_REQUIRED, offsetof(Reported, entry.decision),
+          .choices = (const char *const[]){ "allow", "deny", NULL } },
+        { "detail", RPC_STRING, RPC_OPTIONAL, offsetof(Reported, entry.detail), NULL, 0, 512 },
+        { "count", RPC_UINT, RPC_OPTIONAL, offsetof(Reported, count), NULL, 1, UINT32_MAX },
+        { 0 },
+};
+
+typedef struct Report {
+        json_t *events;
+} Report;
+
+static const RpcField report_fields[] = {
+        { "events", RPC_LIST, RPC_REQUIRED, offsetof(Report, events), NULL, 0, 64,
+          .item = &(const RpcField){ .type = RPC_OBJECT, .fields = reported_fields } },
+        { 0 },
+};
+
+/* A failure leaves the events unacknowledged, and once the gate's budget is spent, its requests wait. */
+static int audit_report(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Sandbox *sandbox = ((Machine *)rpc_call_userdata(call))->sandbox;
+        const json_t *events = ((const Report *)params)->events;
+        int r = 0;
+        for (size_t i = 0; r == 0 && i < json_array_size(events); i++) {
+                Reported event = { .entry.by = BY_GATE, .count = 1 };
+                r = rpc_decode(reported_fields, json_array_get(events, i), &event, error);
+                if (r == 0)
+                        r = audit_record_many(sandbox, &event.entry, event.count, error);
+                if (r == 0 && streq(event.entry.decision, "deny"))
+                        network_note_refusal(sandbox, event.entry.action, event.entry.target, BY_GATE,
+                                             event.entry.detail);
+        }
+        return r;
 }
 
 const RpcMethod gate_methods[] = {
         { "channel.down", channel_down, channel_down_fields, sizeof(ChannelDown) },
         { "session.ended", session_ended, session_ended_fields, sizeof(SessionEnded) },
         { "sandbox.status", sandbox_status, status_fields, sizeof(Status) },
-        { "folder.request", folder_request_begin, folder_request_fields, sizeof(FolderWanted) },
+        { "folder.request", folder_wanted, folder_request_fields, sizeof(FolderWanted), .flags = GATE_METHOD_WAITS },
+        { "network.request", rule_wanted, network_request_fields, sizeof(RuleWanted), .flags = GATE_METHOD_WAITS },
+        { "network.connect", connection_wanted, connect_fields, sizeof(Connect),
+          .flags = GATE_METHOD_WAITS | GATE_METHOD_FREQUENT },
+        { "secret.get", secret_get, secret_fields, sizeof(OnSecret), .flags = GATE_METHOD_WAITS },
+        { "secret.stale", secret_stale, secret_fields, sizeof(OnSecret) },
+        { "audit.report", audit_report, report_fields, sizeof(Report) },
         { 0 },
 };

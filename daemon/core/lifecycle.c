@@ -2,7 +2,9 @@
 #include "daemon/core/lifecycle.h"
 
 #include "daemon/core/audit.h"
+#include "daemon/core/broker.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/network.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
 #include "proto/log.h"
@@ -17,6 +19,7 @@ void sandbox_settle(Sandbox *sandbox) {
         grants_settle(sandbox);
         while (!TAILQ_EMPTY(&sandbox->sessions))
                 session_end(TAILQ_FIRST(&sandbox->sessions), SESSION_LOST);
+        network_review_passing(sandbox);
         audit_flush_counts(sandbox);
         sandbox_set_state(sandbox, SANDBOX_STOPPED);
         sandbox_review_idleness(sandbox);
@@ -45,6 +48,7 @@ static int stop_and_lock(Sandbox *sandbox, bool gently, Sandbox **lock, Error *e
         if (r == 0 && sandbox->machine) {
                 machine_release(sandbox->machine);
                 sandbox_settle(sandbox);
+                brokers_review(sandbox->daemon);
         }
         sandbox->stoppers--;
         condition_wake(&sandbox->changed);

@@ -2,11 +2,13 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/machine.h"
+#include "daemon/core/network.h"
 #include "daemon/core/session.h"
 #include "proto/guest.h"
 #include "proto/log.h"
 
 #define GATE_TIMEOUT_MS 10000
+#define BURST_MS UINT64_C(2000)
 #define DIAL_PAUSE_MS 50
 #define BACKOFF_FIRST_MS 100
 #define BACKOFF_MAX_MS 10000
@@ -21,16 +23,27 @@ static void on_resume(evutil_socket_t fd, short what, void *userdata) {
         rpc_peer_pause(machine->gate, false);
 }
 
-/* The gate limits the guest's rate. This holds a gate that was taken over to about the same. */
+static int gate_task_run(RpcCall *call, const void *params, json_t **result, Error *error) {
+        scoped(machine_unref) Machine *machine = rpc_call_userdata(call);
+        return rpc_call_method(call)->handler(call, params, result, error);
+}
+
+/* The gate limits the guest's rate. This keeps a gate that was taken over from keeping the loop to itself. */
 static int gate_dispatch(RpcCall *call, const void *params, json_t **result, Error *error) {
         Machine *machine = rpc_call_userdata(call);
-        uint64_t now = now_monotonic_ms(), burst_ms = 2000;
-        machine->calls_paid_until = MAX(machine->calls_paid_until, now) + 500 / LIMIT_GUEST_CALLS_PER_SECOND;
-        if (machine->calls_paid_until > now + burst_ms) {
+        const RpcMethod *method = rpc_call_method(call);
+        uint64_t now_us = 1000 * now_monotonic_ms();
+        uint64_t per_second =
+                method->flags & GATE_METHOD_FREQUENT ? LIMIT_CONNECTIONS_PER_SECOND : 2 * LIMIT_GUEST_CALLS_PER_SECOND;
+        machine->calls_paid_until = MAX(machine->calls_paid_until, now_us) + 1000000 / per_second;
+        if (machine->calls_paid_until > now_us + 1000 * BURST_MS) {
                 rpc_peer_pause(machine->gate, true);
-                timer_arm(machine->resume_timer, burst_ms / 2);
+                timer_arm(machine->resume_timer, BURST_MS / 10);
         }
-        return rpc_call_method(call)->handler(call, params, result, error);
+        if (!(method->flags & GATE_METHOD_WAITS))
+                return method->handler(call, params, result, error);
+        machine_ref(machine);
+        return task_dispatch(gate_task_run, call, params);
 }
 
 static void on_gate_closed(RpcPeer *peer, const Error *why) {
@@ -95,12 +108,14 @@ static int gate_greet(Machine *machine, bool *channel_up, Error *error) {
                 return error_prefix(error, "sbx-gate does not answer");
         }
         *channel_up = json_get_bool(hello, "connected");
-        return 0;
+        condition_wake(&machine->sandbox->changed);
+        return network_tell_gate(machine, error);
 }
 
 static int gate_reach(Machine *machine, Error *error) {
         if (machine->gate || gate_greet(machine, &machine->channel_up, error) == 0)
                 return 0;
+        link_close(machine);
         if (machine->halting)
                 return refuse_halted(machine, error);
 
@@ -143,11 +158,19 @@ int link_open(Machine *machine, uint64_t timeout_ms, Error *error) {
 }
 
 static int guest_introduce(Machine *machine, Error *error) {
-        return guest_call(machine, "guest.setup",
-                          json_pack("{ss sI sI sI}", "hostname", machine->sandbox->name, "uid",
-                                    (json_int_t)machine->owner.uid, "gid", (json_int_t)machine->owner.gid, "time_ms",
-                                    (json_int_t)now_realtime_ms()),
-                          2 * GUEST_TIMEOUT_MS, NULL, error);
+        int r = guest_call(machine, "guest.setup",
+                           json_pack("{ss sI sI sI}", "hostname", machine->sandbox->name, "uid",
+                                     (json_int_t)machine->owner.uid, "gid", (json_int_t)machine->owner.gid, "time_ms",
+                                     (json_int_t)now_realtime_ms()),
+                           2 * GUEST_TIMEOUT_MS, NULL, error);
+        if (r < 0)
+                return r;
+
+        /* A guest that cannot set its network up must still take the commands that would mend it. */
+        r = network_tell_guest(machine, error);
+        if (r == -EIO)
+                log_warning("%s has no network: %s", machine->sandbox->name, error->message);
+        return r == -EIO ? 0 : r;
 }
 
 static int link_announce(Machine *machine, Error *error) {

@@ -21,7 +21,7 @@ struct Machine {
         bool connected;  /* and is set up, so it can take work */
         bool reconnecting;
         uint64_t connected_ms, backoff_ms;
-        uint64_t calls_paid_until; /* the rate limit on what the gate sends */
+        uint64_t calls_paid_until; /* the rate limit on what the gate sends, in microseconds */
         struct event *resume_timer;
 
         bool halting, halted;
@@ -62,3 +62,5 @@ int guest_call(Machine *machine, const char *method, json_t *params, uint64_t ti
 
 /* gate-methods.c: all that a gate can ask of sbxd. */
 extern const RpcMethod gate_methods[];
+#define GATE_METHOD_WAITS 1U /* runs as a task */
+#define GATE_METHOD_FREQUENT 2U

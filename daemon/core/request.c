@@ -220,6 +220,8 @@ int request_answer(Daemon *daemon, const char *id, const Answer *answer, json_t 
         if (answer->allow)
                 return request_approve(request, answer, result, error);
         request_refuse(request, "denied", "user", NULL);
+        if (request->kind->denied)
+                request->kind->denied(request);
         return 0;
 }
 

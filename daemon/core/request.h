@@ -8,7 +8,7 @@ typedef struct Request Request;
 
 typedef struct Answer {
         const Owner *owner;
-        bool allow, read_only, keep, force;
+        bool allow, read_only, keep, always, force, lan;
 } Answer;
 
 typedef struct RequestKind {
@@ -19,6 +19,8 @@ typedef struct RequestKind {
         /* The members that clients see beyond the common ones. */
         json_t *(*describe)(const Request *request);
         void (*free_details)(void *details);
+        /* Optional, and waits. The user has said no, and the request is closed. */
+        void (*denied)(Request *request);
 } RequestKind;
 
 /* Two questions are merged if all but their reasons are equal. */

@@ -6,6 +6,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/network.h"
 #include "proto/units.h"
 
 #define LIMIT_HINT "Ask for less, or have the administrator raise `limits` in sbxd.yaml."
@@ -91,6 +92,8 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         if (r == 0)
                 r = env_merge(sandbox, settings, &env, error);
         if (r == 0)
+                r = network_check_settings(sandbox, settings, error);
+        if (r == 0)
                 r = grant_plan_from_settings(sandbox, owner, settings, &plan, error);
         if (r < 0)
                 return r;
@@ -101,6 +104,8 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
                 if (r == 0)
                         r = values_store(sandbox, settings, env, error);
         }
+        if (r == 0)
+                r = network_apply_settings(sandbox, settings, error);
         if (r == 0)
                 r = grant_plan_apply(plan, error);
         if (r < 0)

@@ -3,7 +3,9 @@
 
 #include "daemon/core/grant.h"
 #include "daemon/core/machine.h"
+#include "daemon/core/network.h"
 #include "daemon/core/request.h"
+#include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 
 static const char *const state_names[] = {
@@ -47,6 +49,8 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                    machine && memcmp(&machine->resources, &sandbox->resources, sizeof(Resources)) != 0,
                                    "running_sessions", (json_int_t)sessions_running(sandbox), "waiting_requests",
                                    (json_int_t)requests_waiting(sandbox)));
+        json_object_update_new(summary, json_pack("{sb sb}", "ask", network_is(sandbox, "ask"), "offline",
+                                                  network_is(sandbox, "offline")));
         return summary;
 }
 
@@ -58,8 +62,10 @@ int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
                 return r;
 
         *description = summarise(sandbox, usage);
-        json_object_update_new(*description, json_pack("{sO so s[] so}", "env", sandbox->env, "grants",
-                                                       grant_list(sandbox), "rules", "sessions", sessions));
+        json_object_update_new(*description,
+                               json_pack("{sO so so so so}", "env", sandbox->env, "grants", grant_list(sandbox),
+                                         "rules", network_describe_rules(sandbox), "secrets",
+                                         secrets_describe_given(sandbox), "sessions", sessions));
         return 0;
 }
 

@@ -5,6 +5,8 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/network.h"
+#include "daemon/core/secret.h"
 #include "proto/log.h"
 
 static void text_copy(char *target, size_t size, const char *text) {
@@ -16,6 +18,7 @@ Sandbox *sandbox_load(Daemon *daemon, const json_t *row) {
         *sandbox = (Sandbox){
                 .daemon = daemon,
                 .references = 1,
+                .network = network_new(),
                 .owner = (uid_t)json_get_uint(row, "owner"),
                 .created_ms = json_get_uint(row, "created"),
                 .ephemeral = json_get_bool(row, "ephemeral"),
@@ -55,6 +58,7 @@ void sandbox_unref(Sandbox *sandbox) {
                 return;
         event_clear(&sandbox->idle_timer);
         audit_flush_counts(sandbox);
+        network_free(sandbox->network);
         json_decref(sandbox->env);
         free(sandbox->label);
         free(sandbox->image);
@@ -82,6 +86,7 @@ int sandbox_forget(Sandbox *sandbox, Error *error) {
 
         /* Gone from memory even so: a row that could not be deleted comes back as `missing`. */
         grants_forget(sandbox);
+        secrets_forget(sandbox);
         event_clear(&sandbox->idle_timer);
         sandbox->removed = true;
         TAILQ_REMOVE(&sandbox->daemon->sandboxes, sandbox, link);

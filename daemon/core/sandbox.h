@@ -36,6 +36,7 @@ struct Sandbox {
         TAILQ_HEAD(, Request) requests;
         TAILQ_HEAD(, Session) sessions; /* the running ones */
         uint64_t last_session;
+        struct Network *network;
 
         Condition changed; /* woken for any change to the sandbox or to what hangs on it */
         bool locked;
@@ -45,6 +46,7 @@ struct Sandbox {
 
         struct event *idle_timer;
         uint64_t requests_paid_until; /* the rate limit on requests */
+        uint64_t rows_paid_until;     /* and on rows that are stored one by one */
         json_t *audit_counts;
         struct event *audit_timer;
 };
@@ -58,6 +60,8 @@ typedef struct SandboxSettings {
         json_t *env, *remove_env;
         const char *label;
         Resources resources;
+        json_t *allow, *remove_allow, *secrets, *remove_secrets;
+        RpcTristate ask, offline;
 } SandboxSettings;
 
 /* From a stored row, without its grants, sessions or machine. The daemon's list holds the reference. */

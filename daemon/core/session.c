@@ -5,7 +5,9 @@
 
 #include "daemon/core/grant.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/network.h"
 #include "daemon/core/request.h"
+#include "daemon/core/secret.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
@@ -80,6 +82,7 @@ void session_end(Session *session, int status) {
 
         requests_withdraw(sandbox, id);
         grants_end_session(sandbox, id);
+        network_review_passing(sandbox);
         events_emit(sandbox->daemon, sandbox->owner, sandbox->name, "session.ended",
                     json_pack("{so}", "session", row_publish(row)));
         condition_wake(&sandbox->changed);
@@ -145,6 +148,7 @@ static json_t *guest_params(const Sandbox *sandbox, const SessionSpec *spec) {
         const Grant *workspace = grant_workspace(sandbox);
         const char *cwd = spec->cwd ? spec->cwd : workspace ? workspace->path : NULL;
         json_t *env = json_copy(sandbox->env);
+        secrets_export(sandbox, env);
         json_object_update(env, spec->env);
 
         return json_pack("{so sO* so ss* sb sI sI sb ss* so* sb}", "id", json_session_id(sandbox->last_session + 1),

@@ -134,13 +134,20 @@ static int gate_spawn(const Host *host, const Vm *vm, pid_t *pid, Error *error) 
         return process_spawn(&setup, pid, error);
 }
 
-int gate_start(Host *host, const Vm *vm, Error *error) {
+int gate_kill(Host *host, const Vm *vm, Error *error) {
         scoped_fd old = gate_watch(host, vm);
         if (old >= 0) {
                 process_signal(old, SIGKILL);
                 if (!process_wait(old, KILL_WAIT_MS))
                         return error_set(error, ETIMEDOUT, "Restart the sandbox.", "the old gate does not end");
         }
+        return 0;
+}
+
+int gate_start(Host *host, const Vm *vm, Error *error) {
+        int r = gate_kill(host, vm, error);
+        if (r < 0)
+                return r;
         scoped_free char *record = vm_path(host, vm, GATE_RECORD);
         unlink(record);
 
@@ -148,7 +155,7 @@ int gate_start(Host *host, const Vm *vm, Error *error) {
         scoped_fd gate = gate_spawn(host, vm, &pid, error);
         if (gate < 0)
                 return gate;
-        int r = process_record_write(record, pid, error);
+        r = process_record_write(record, pid, error);
         if (r < 0)
                 process_signal(gate, SIGKILL);
         process_abandon(gate);

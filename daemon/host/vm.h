@@ -46,5 +46,7 @@ int vm_list(Host *host, Vm **vms, size_t *count, Error *error);
 
 /* Starts the VM's sbx-gate, after killing one that is there. */
 int gate_start(Host *host, const Vm *vm, Error *error);
+/* Kills the gate, and waits until it is dead. */
+int gate_kill(Host *host, const Vm *vm, Error *error);
 /* A socket to the running gate, which only root can reach. Never blocks. */
 int gate_dial(Host *host, const Vm *vm, Error *error);

@@ -37,6 +37,16 @@ static const char *const migrations[] = {
         "CREATE TABLE audit_heads ("
         "  owner INTEGER PRIMARY KEY, pruned_seq INTEGER NOT NULL, pruned_hash TEXT NOT NULL,"
         "  last_seq INTEGER NOT NULL, last_hash TEXT NOT NULL, bytes INTEGER NOT NULL);",
+
+        /* The JSON is described in core/network.h and core/secret.h. */
+        "CREATE TABLE networks ("
+        "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, settings JSON_TEXT NOT NULL,"
+        "  sealed_ca TEXT);"
+        "CREATE TABLE owner_rules (owner INTEGER PRIMARY KEY, rules JSON_TEXT NOT NULL);"
+        "CREATE TABLE secrets ("
+        "  id TEXT PRIMARY KEY, owner INTEGER NOT NULL,"
+        "  sandbox TEXT REFERENCES sandboxes ON DELETE CASCADE," /* NULL: for all of the owner's */
+        "  name TEXT NOT NULL, definition JSON_TEXT NOT NULL, sealed TEXT NOT NULL, updated INTEGER NOT NULL);",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

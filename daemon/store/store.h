@@ -18,7 +18,7 @@ int store_sync(Store *store, Error *error);
 
 /* The *_put() functions insert or replace, and take over `row`. The *_list() functions give an array. */
 int store_sandbox_put(Store *store, json_t *row, Error *error);
-int store_sandbox_delete(Store *store, const char *id, Error *error); /* with its machine, grants and sessions */
+int store_sandbox_delete(Store *store, const char *id, Error *error); /* with all that belongs to it */
 int store_sandbox_list(Store *store, json_t **rows, Error *error);
 
 int store_machine_put(Store *store, json_t *row, Error *error);
@@ -32,6 +32,15 @@ int store_grant_list(Store *store, const char *sandbox, json_t **rows, Error *er
 /* Also forgets all but the newest `keep` ended sessions of that sandbox. */
 int store_session_put(Store *store, json_t *row, unsigned keep, Error *error);
 int store_session_list(Store *store, const char *sandbox, json_t **rows, Error *error);
+
+int store_network_put(Store *store, json_t *row, Error *error);
+int store_network_get(Store *store, const char *sandbox, json_t **row, Error *error); /* NULL if there is none */
+int store_owner_rules_put(Store *store, json_t *row, Error *error);
+int store_owner_rules_list(Store *store, json_t **rows, Error *error);
+
+int store_secret_put(Store *store, json_t *row, Error *error);
+int store_secret_delete(Store *store, const char *id, Error *error);
+int store_secret_list(Store *store, json_t **rows, Error *error);
 
 #define AUDIT_HASH_SIZE 65
 

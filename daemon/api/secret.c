@@ -1,0 +1,95 @@
+/* secret.* */
+#include "daemon/core/secret.h"
+#include "daemon/api/api.h"
+
+#define TTL_MAX_MS (UINT64_C(30) * 24 * 3600 * 1000)
+
+typedef struct OAuth {
+        const char *token_url, *client_id, *client_secret, *refresh_token, *scope;
+} OAuth;
+
+typedef struct OnSecret {
+        Target target;
+        SecretSpec spec;
+        OAuth oauth;
+} OnSecret;
+
+static const RpcField oauth_fields[] = {
+        { "token_url", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, token_url), "The issuer's token endpoint.", 1, 2048 },
+        { "client_id", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, client_id), "The client.", 1, 2048 },
+        { "client_secret", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, client_secret), "Its secret.", 1, 2048 },
+        { "refresh_token", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, refresh_token), "The token.", 1,
+          LIMIT_SECRET_BYTES },
+        { "scope", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, scope), "The scope to ask for.", 1, 2048 },
+        { 0 },
+};
+
+static const RpcField host = { .type = RPC_STRING, .min = 1, .max = LIMIT_RULE_BYTES };
+
+#define NAME_FIELD                                                                          \
+        {                                                                                   \
+                "name", RPC_STRING, RPC_REQUIRED, offsetof(OnSecret, spec.name),            \
+                        "The variable that holds its placeholder.", 1, LIMIT_ENV_NAME_BYTES \
+        }
+#define SPEC(member) RPC_OPTIONAL, offsetof(OnSecret, spec.member)
+
+static const RpcField set_fields[] = {
+        NAME_FIELD,
+        { "value", RPC_STRING, SPEC(value), "The value itself.", 1, LIMIT_SECRET_BYTES },
+        { "command", RPC_STRING, SPEC(command), "Or a shell command that prints it, run as the caller.", 1,
+          LIMIT_SECRET_BYTES },
+        { "oauth", RPC_OBJECT, RPC_OPTIONAL, offsetof(OnSecret, oauth),
+          "Or how to refresh it: `token_url`, `client_id`, `refresh_token`, and perhaps `client_secret` and `scope`.",
+          .fields = oauth_fields },
+        { "ttl", RPC_DURATION, SPEC(ttl_ms), "How long a command's output holds. Default: 5m.", 1000, TTL_MAX_MS },
+        { "hosts", RPC_LIST, SPEC(hosts), "Where it may be sent. Default: as before, or a well-known name's.", 0,
+          LIMIT_SECRET_HOSTS, .item = &host },
+        { "lan", RPC_TRISTATE, SPEC(lan), "Its hosts may have private addresses." },
+        { "issued_tokens", RPC_TRISTATE, SPEC(issued_tokens), "Its hosts also accept tokens that they have issued." },
+        { "sandbox", RPC_NAME, RPC_OPTIONAL, offsetof(Target, sandbox),
+          "The value is this sandbox's own, and is given to it." },
+        { 0 },
+};
+
+static int set(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const OnSecret *wanted = params;
+        const OAuth *given = &wanted->oauth;
+        json_auto_t *oauth = given->token_url
+                                     ? json_pack("{ss ss ss* ss ss*}", "token_url", given->token_url, "client_id",
+                                                 given->client_id, "client_secret", given->client_secret,
+                                                 "refresh_token", given->refresh_token, "scope", given->scope)
+                                     : NULL;
+        SecretSpec spec = wanted->spec;
+        spec.oauth = oauth;
+        Client *client = api_client(call);
+        return secret_set(client->daemon, client->owner.uid, api_sandbox(), &spec, result, error);
+}
+
+static const RpcField remove_fields[] = {
+        NAME_FIELD,
+        { "sandbox", RPC_NAME, RPC_OPTIONAL, offsetof(Target, sandbox),
+          "Remove this sandbox's own value, and take the secret from it." },
+        { 0 },
+};
+
+static int remove_secret(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        return secret_remove(client->daemon, client->owner.uid, api_sandbox(), ((const OnSecret *)params)->spec.name,
+                             error);
+}
+
+static int list(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        *result = secret_list(client->daemon, client->owner.uid);
+        return 0;
+}
+
+const RpcMethod secret_methods[] = {
+        { "secret.set", set, set_fields, sizeof(OnSecret),
+          "Sets a secret. Running sandboxes use it from their next request.", "The secret, without its value.",
+          ON_SANDBOX },
+        { "secret.remove", remove_secret, remove_fields, sizeof(OnSecret),
+          "Removes a secret, and with it the way to its hosts.", "Nothing.", ON_SANDBOX },
+        { "secret.list", list, NULL, 0, "Lists the caller's secrets.", "A list of secrets, without their values." },
+        { 0 },
+};
