@@ -98,6 +98,12 @@ static int boot(Start *start, Error *error) {
         Daemon *daemon = start->sandbox->daemon;
         caller_progress(start->caller, "Starting %s", start->sandbox->name);
         int r = boot_once(start, !daemon->kvm_is_broken, error);
+        /* On a very busy host, an emulated kernel with several processors now and then crashes as it boots. */
+        if (r == -ENOTCONN && start->machine && !start->machine->vm.kvm && !start->sandbox->stoppers) {
+                log_warning("%s crashed while booting, so trying once more", start->sandbox->name);
+                machine_release(ptr_move(&start->machine));
+                return boot_once(start, false, error);
+        }
         if (r == 0 || !may_fall_back(start))
                 return r;
 

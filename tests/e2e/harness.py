@@ -200,6 +200,8 @@ class Box:
         else:
             self.workspace = user.mkdir()
             settings = ("-w", self.workspace, *settings)
+        if "--cpus" not in settings:
+            settings = ("--cpus", "1", *settings)  # two test files run at once
         user.ctl("create", self.name, *settings)
 
     def sh(self, script, root=False, **options):
