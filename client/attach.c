@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/describe.h"
+#include "client/lookup.h"
 #include "client/relay.h"
 #include "client/terminal.h"
 #include "proto/frame.h"
@@ -38,6 +39,17 @@ static int open_stream(Relay *relay, const char *sandbox, const char *id, Error 
         relay->last_sent_at = now_monotonic_ms();
         fd_set_nonblocking(relay->stream->fd, true);
         return 0;
+}
+
+/* Opening the stream of an earlier session starts a stopped sandbox. */
+static int open_earlier_stream(Relay *relay, Link *link, const char *sandbox, const char *id, Error *error) {
+        json_auto_t *before = NULL, *after = NULL;
+        int r = lookup_sandbox(link, sandbox, &before, error);
+        if (r == 0)
+                r = open_stream(relay, sandbox, id, error);
+        if (r == 0 && !is_running(before) && lookup_sandbox(link, sandbox, &after, error) == 0)
+                say_if_emulated(after);
+        return r;
 }
 
 static void choose_filters(Relay *relay, bool allow_clipboard) {
@@ -188,7 +200,8 @@ DEFINE_SCOPED(Relay, relay_free);
 int attach(const Invocation *invocation, const char *sandbox, const char *session, AttachMode mode, bool *goes_on,
            Error *error) {
         scoped(relay_free) Relay *relay = relay_new(invocation->socket, mode);
-        int r = open_stream(relay, sandbox, session, error);
+        int r = mode == ATTACH_OWN ? open_stream(relay, sandbox, session, error)
+                                   : open_earlier_stream(relay, invocation->link, sandbox, session, error);
         if (r < 0)
                 return r;
         choose_filters(relay, option_given(invocation, "clipboard"));

@@ -5,9 +5,8 @@
 #include "client/command.h"
 #include "client/print.h"
 
-static void print_row(const json_t *row) {
-        const char *sandbox = text_of(row, "sandbox"), *by = text_of(row, "by"), *target = text_of(row, "target"),
-                   *detail = text_of(row, "detail");
+static void print_row(const json_t *row, bool with_remedy) {
+        const char *target = text_of(row, "target"), *detail = text_of(row, "detail");
         uint64_t count = json_get_uint(row, "count");
         scoped_free char *repeats = count > 1 ? xasprintf("  (%" PRIu64 " times)", count) : xstrdup("");
         /* The detail of a question is the reason that the agent gave. */
@@ -17,9 +16,11 @@ static void print_row(const json_t *row) {
                                          : xasprintf("  (%s)", detail);
 
         /* What a guest can choose comes last, where it cannot pass for another column. */
-        print_line("%4" PRIu64 "  %s  %-12s  %-9s  %-5s  %-8s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
-                   text_of(row, "time"), *sandbox ? sandbox : "-", text_of(row, "gate"), text_of(row, "decision"),
-                   text_of(row, "action"), *by ? by : "-", target, repeats, note);
+        print_line("%4" PRIu64 "  %s  %-12s  %-10s  %-5s  %-8s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
+                   text_of(row, "time"), text_or_dash(row, "sandbox"), text_of(row, "gate"), text_of(row, "decision"),
+                   text_of(row, "action"), text_or_dash(row, "by"), target, repeats, note);
+        if (with_remedy && *text_of(row, "remedy"))
+                print_line("      To allow it: %s", text_of(row, "remedy"));
 }
 
 /* Prints the rows after *last, and moves it on. */
@@ -38,7 +39,7 @@ static int print_new_rows(const Invocation *invocation, uint64_t *last, Error *e
                         if (option_given(invocation, "json"))
                                 print_json(row, true);
                         else
-                                print_row(row);
+                                print_row(row, option_given(invocation, "denied"));
                         *last = json_get_uint(row, "seq");
                 }
                 if (fflush(stdout) != 0)
@@ -89,7 +90,7 @@ static int command_log(Invocation *invocation, Error *error) {
 }
 
 static const Option log_options[] = {
-        { "denied", 0, NULL, "Only what was refused." },
+        { "denied", 0, NULL, "Only what was refused, with the command that would allow it." },
         { "follow", 'f', NULL, "Go on printing decisions as they are made." },
         { "verify", 0, NULL, "Check the log's chain of hashes instead." },
         { 0 },

@@ -100,7 +100,8 @@ static void print_checks(const json_t *checks) {
 static int command_doctor(Invocation *invocation, Error *error) {
         json_auto_t *checks = json_array(), *report = NULL;
         if (check_daemon(invocation->link, checks)) {
-                if (link_call(invocation->link, "daemon.doctor", NULL, &report, error) < 0)
+                json_t *params = json_pack("{ss*}", "host", invocation->operands[0]);
+                if (link_call(invocation->link, "daemon.doctor", params, &report, error) < 0)
                         add_check(checks, "host", "failed", error->message, error->hint);
                 json_array_extend(checks, json_object_get(report, "checks"));
         }
@@ -116,6 +117,18 @@ static int command_doctor(Invocation *invocation, Error *error) {
         json_array_foreach(checks, i, check)
                 if (streq(text_of(check, "status"), "failed"))
                         return EXIT_FAILURE;
+        return 0;
+}
+
+static int command_reload(Invocation *invocation, Error *error) {
+        json_auto_t *result = NULL;
+        int r = link_call(invocation->link, "daemon.reload", NULL, &result, error);
+        if (r < 0)
+                return r;
+        scoped_free char *waiting = texts_join(json_object_get(result, "needs_restart"), ", ");
+        say("sbxd has read its settings again.");
+        if (*waiting)
+                say("These take effect only when sbxd restarts: %s.", waiting);
         return 0;
 }
 
@@ -143,9 +156,11 @@ const Command host_commands[] = {
           "Build the core image now, rather than at the first start." },
         { "image ls", command_image_ls, "[--json]", 0, 0, 0, { json_options },
           "List the images." },
-        { "doctor", command_doctor, "[--json]", 0, 0, 0, { json_options },
+        { "doctor", command_doctor, "[HOST[:PORT]] [--json]", 0, 1, 0, { json_options },
           "Check that this host can run sandboxes, and say what to fix.",
-          "Exits with 1 if a check failed." },
+          "With HOST it tries the way there instead, and names the hop that fails. Exits with 1 if a check failed." },
+        { "reload", command_reload, "", 0, 0, 0, { 0 },
+          "Have sbxd read its settings again. Only root may." },
         { "version", command_version, "[--json]", 0, 0, 0, { json_options },
           "Show the versions of sbxctl and sbxd." },
         { 0 },

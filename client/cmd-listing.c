@@ -2,14 +2,10 @@
 #include <inttypes.h>
 
 #include "client/command.h"
+#include "client/describe.h"
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/units.h"
-
-static const char *text_or_dash(const json_t *object, const char *key) {
-        const char *text = text_of(object, key);
-        return *text ? text : "-";
-}
 
 static int command_ls(Invocation *invocation, Error *error) {
         json_auto_t *sandboxes = NULL, *table = json_array();
@@ -40,6 +36,12 @@ static void add_if_set(json_t *table, const char *title, const json_t *sandbox, 
                 table_add(table, title, text_of(sandbox, key), NULL);
 }
 
+static const char *network_words(const json_t *sandbox) {
+        if (json_get_bool(sandbox, "offline"))
+                return "offline, whatever its rules and secrets say";
+        return json_get_bool(sandbox, "ask") ? "by its rules; asks about other hosts" : "by its rules only";
+}
+
 static void print_facts(const json_t *sandbox) {
         json_auto_t *table = json_array();
         scoped_free char *cpus = xasprintf("%" PRIu64, json_get_uint(sandbox, "cpus"));
@@ -62,6 +64,7 @@ static void print_facts(const json_t *sandbox) {
         table_add(table, "Processors:", cpus, NULL);
         table_add(table, "Memory:", size_format(json_get_uint(sandbox, "memory_bytes")).text, NULL);
         table_add(table, "Disk:", disk, NULL);
+        table_add(table, "Network:", network_words(sandbox), NULL);
         if (json_get_bool(sandbox, "restart_needed"))
                 table_add(table, "Pending:", "new processors, memory or disk size wait for a restart", NULL);
         if (json_get_bool(sandbox, "ephemeral"))
@@ -91,6 +94,33 @@ static void print_grants(const json_t *grants) {
                           json_get_bool(grant, "live") ? "mounted" : "not mounted", text_of(grant, "path"), NULL);
         }
         print_section("Folders", table);
+}
+
+static void print_rules(const json_t *rules) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *rule;
+        json_array_foreach(rules, i, rule) {
+                scoped_free char *terms = rule_terms(rule);
+                scoped_free char *origin = *text_of(rule, "secret")
+                                                   ? xasprintf("with the secret %s", text_of(rule, "secret"))
+                                                   : xstrdup(scope_words(text_of(rule, "scope")));
+                table_add(table, text_of(rule, "decision"), text_of(rule, "rule"), origin, terms, NULL);
+        }
+        print_section("Network rules", table);
+}
+
+static void print_secrets(const json_t *secrets) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *secret;
+        json_array_foreach(secrets, i, secret) {
+                const char *note = !json_get_bool(secret, "set")  ? "has no value; see `sbxctl secret set`"
+                                   : json_get_bool(secret, "own") ? "this sandbox's own value"
+                                                                  : "";
+                table_add(table, text_of(secret, "name"), note, NULL);
+        }
+        print_section("Secrets", table);
 }
 
 static void print_env(json_t *env) {
@@ -130,6 +160,8 @@ static int command_show(Invocation *invocation, Error *error) {
         }
         print_facts(sandbox);
         print_grants(json_object_get(sandbox, "grants"));
+        print_rules(json_object_get(sandbox, "rules"));
+        print_secrets(json_object_get(sandbox, "secrets"));
         print_env(json_object_get(sandbox, "env"));
         print_sessions(json_object_get(sandbox, "sessions"));
         return 0;
@@ -140,7 +172,7 @@ const Command listing_commands[] = {
         { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
           "List your sandboxes." },
         { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
-          "Show a sandbox's state, disks, folders and sessions." },
+          "Show a sandbox's state, disks, folders, rules, secrets and sessions." },
         { 0 },
 };
 /* clang-format on */

@@ -64,7 +64,10 @@ static void say_what_would_be_lost(const json_t *sandbox) {
             size_format(json_get_uint(sandbox, "root_disk_bytes")).text);
         say("  its home disk (%s): all that is in the guest's home folder, such as logins and history",
             size_format(json_get_uint(sandbox, "home_disk_bytes")).text);
-        say("  its settings and grants, and the kept output of its sessions");
+        say("  its settings, grants and rules, and the kept output of its sessions");
+        json_array_foreach(json_object_get(sandbox, "secrets"), i, item)
+                if (json_get_bool(item, "own"))
+                        say("  its own value of the secret %s", text_of(item, "name"));
         json_array_foreach(json_object_get(sandbox, "sessions"), i, item) {
                 scoped_free char *command = session_command_text(item);
                 if (is_running(item))
@@ -121,7 +124,8 @@ const Command sandbox_commands[] = {
         { "set", command_set, "NAME [SETTINGS]", 1, 1, COMMAND_NAMES_SANDBOX,
           { setting_options, setting_removal_options },
           "Change a sandbox's settings.",
-          "Folders change at once, variables for new sessions, and processors, memory and disk at the next start." },
+          "Folders and the network change at once, variables and placeholders for new sessions, and processors,\n"
+          "memory and disk at the next start." },
         { "rm", command_rm, "[-f] NAME", 1, 1, COMMAND_NAMES_SANDBOX, { rm_options },
           "Remove a sandbox and its disks.",
           "Says what would be lost, and asks. Shared folders are never deleted." },

@@ -13,7 +13,10 @@ const CommandFamily command_families[] = {
         { "Sessions", session_commands },
         { "Sandboxes", sandbox_commands },
         { "Looking at sandboxes", listing_commands },
-        { "Folders and requests", folder_commands },
+        { "Folders", folder_commands },
+        { "Network", network_commands },
+        { "Secrets", secret_commands },
+        { "Requests", request_commands },
         { "Decisions", audit_commands },
         { "This host", host_commands },
         { "Help", help_commands },
@@ -210,4 +213,12 @@ const char *option_value(const Invocation *invocation, const char *name) {
                 if (streq(given->name, name))
                         value = given->value;
         return value;
+}
+
+json_t *option_values(const Invocation *invocation, const char *name) {
+        json_t *values = json_array();
+        for (const GivenOption *given = invocation->options; given->name; given++)
+                if (streq(given->name, name))
+                        json_array_append_new(values, json_string(given->value));
+        return values;
 }

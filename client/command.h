@@ -64,7 +64,7 @@ struct Invocation {
 
 extern const CommandFamily command_families[];
 extern const Command run_commands[], session_commands[], sandbox_commands[], listing_commands[], folder_commands[],
-        audit_commands[], host_commands[], help_commands[];
+        network_commands[], secret_commands[], request_commands[], audit_commands[], host_commands[], help_commands[];
 extern const Option global_options[], json_options[];
 
 /* `words` are the arguments after the program's name. Clear the invocation after a failure too. */
@@ -72,6 +72,7 @@ int invocation_parse(Invocation *invocation, char **words, Error *error);
 void invocation_clear(Invocation *invocation);
 bool option_given(const Invocation *invocation, const char *name);
 const char *option_value(const Invocation *invocation, const char *name); /* the last one given, or NULL */
+json_t *option_values(const Invocation *invocation, const char *name);    /* a new array */
 
 /* `second` may be NULL. It is used only if the command's name has two words. */
 int command_find(const char *first, const char *second, const Command **command, Error *error);

@@ -8,3 +8,10 @@ void say_if_emulated(const json_t *result);
 void say_how_to_return(const char *sandbox, const char *session);
 /* One line, not escaped yet: "folder /home/me/specs (read-only)". */
 char *request_summary(const json_t *request);
+bool request_is_network(const json_t *request);
+/* What a network request's target means, if it is more than one outside host. Else NULL. */
+const char *request_caution(const json_t *request);
+/* How far a rule or an approval reaches: "for this sandbox". */
+const char *scope_words(const char *scope);
+/* What narrows or widens a rule, or "": "only GET /mine; also at a private address". */
+char *rule_terms(const json_t *rule);

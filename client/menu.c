@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/describe.h"
 #include "client/filter.h"
 #include "client/keys.h"
 #include "client/print.h"
@@ -19,7 +20,7 @@
 #define MARGIN "  | "
 
 typedef struct Choice {
-        bool approve, read_only, keep;
+        bool approve, read_only, keep, always, lan;
 } Choice;
 
 typedef struct Menu {
@@ -47,18 +48,8 @@ static void draw_quoted(struct evbuffer *page, const char *text, size_t lines_ma
                 evbuffer_add_printf(page, "  (`sbxctl requests` shows the rest)\r\n");
 }
 
-static void draw_request(const Menu *menu, struct evbuffer *page) {
+static void draw_folder_question(const Menu *menu, const char *id, struct evbuffer *page) {
         const json_t *request = menu->shown;
-        scoped_free char *id = text_escape(text_of(request, "id"));
-        if (*text_of(request, "reason")) {
-                evbuffer_add_printf(page, "The agent says:\r\n");
-                draw_quoted(page, text_of(request, "reason"), REASON_LINES_MAX);
-        }
-        if (*text_of(request, "problem")) {
-                evbuffer_add_printf(page, "It cannot be approved:\r\n");
-                draw_quoted(page, text_of(request, "problem"), REASON_LINES_MAX);
-        }
-        /* Last and whole, since this is what gets approved. */
         evbuffer_add_printf(page, "Request %s asks for this folder, %s:\r\n", id,
                             access_words(json_get_bool(request, "writable")));
         draw_quoted(page, text_of(request, "target"), SIZE_MAX);
@@ -71,6 +62,60 @@ static void draw_request(const Menu *menu, struct evbuffer *page) {
         else
                 evbuffer_add_printf(page,
                                     "\r\n  [a] approve   [r] approve read-only   [k] approve and keep   [n] deny\r\n");
+}
+
+static bool waits_for_lan(const Menu *menu) {
+        return json_get_bool(menu->shown, "needs_lan") && !menu->choice.lan;
+}
+
+static void draw_network_question(const Menu *menu, const char *id, struct evbuffer *page) {
+        const json_t *request = menu->shown;
+        bool held = json_get_bool(request, "held");
+        scoped_free char *address = text_escape(text_of(request, "address"));
+        evbuffer_add_printf(page, "Request %s %s:\r\n", id,
+                            held ? "holds a connection to this host" : "asks for this network rule");
+        draw_quoted(page, text_of(request, "target"), SIZE_MAX);
+        if (request_caution(request))
+                evbuffer_add_printf(page, "That is %s.\r\n", request_caution(request));
+        if (*address)
+                evbuffer_add_printf(page, "It has the private address %s, on your own network or machine.\r\n",
+                                    address);
+
+        if (waits_for_lan(menu))
+                evbuffer_add_printf(page, "\r\n  [l] allow a private address, and choose for how long   [n] deny\r\n");
+        else
+                evbuffer_add_printf(page, "\r\n  [a] %s   [k] this sandbox   [e] every sandbox, always   [n] deny\r\n",
+                                    held ? "once" : "this session");
+}
+
+static void draw_confirmation(const Menu *menu, struct evbuffer *page) {
+        const Choice *choice = &menu->choice;
+        const char *scope = choice->always                       ? "always"
+                            : choice->keep                       ? "sandbox"
+                            : json_get_bool(menu->shown, "held") ? "once"
+                                                                 : "session";
+        if (request_is_network(menu->shown))
+                evbuffer_add_printf(page, "Press Enter to allow it %s%s. ", scope_words(scope),
+                                    choice->lan ? ", at a private address" : "");
+        else
+                evbuffer_add_printf(page, "Press Enter to grant it %s, %s. ",
+                                    access_words(json_get_bool(menu->shown, "writable") && !choice->read_only),
+                                    choice->keep ? "to every session until revoked" : "to the session that asked");
+}
+
+static void draw_request(const Menu *menu, struct evbuffer *page) {
+        const json_t *request = menu->shown;
+        scoped_free char *id = text_escape(text_of(request, "id"));
+        if (*text_of(request, "reason")) {
+                evbuffer_add_printf(page, "The agent says:\r\n");
+                draw_quoted(page, text_of(request, "reason"), REASON_LINES_MAX);
+        }
+        if (*text_of(request, "problem")) {
+                evbuffer_add_printf(page, "It cannot be approved:\r\n");
+                draw_quoted(page, text_of(request, "problem"), REASON_LINES_MAX);
+        }
+        /* Last and whole, since this is what gets approved. */
+        (request_is_network(request) ? draw_network_question : draw_folder_question)(menu, id, page);
         if (json_array_size(menu->watch->waiting) > 1)
                 evbuffer_add_printf(page, "  [Tab] next of %zu requests\r\n", json_array_size(menu->watch->waiting));
 }
@@ -97,9 +142,7 @@ static void draw(const Menu *menu) {
                                                               : "No request is waiting.");
         evbuffer_add_printf(page, "  [d] detach    [q] back to the session\r\n\r\n");
         if (menu->choice.approve)
-                evbuffer_add_printf(page, "Press Enter to grant it %s, %s. ",
-                                    access_words(json_get_bool(menu->shown, "writable") && !menu->choice.read_only),
-                                    menu->choice.keep ? "to every session until revoked" : "to the session that asked");
+                draw_confirmation(menu, page);
 
         evbuffer_add(page, "", 1);
         terminal_write((const char *)evbuffer_pullup(page, -1));
@@ -140,8 +183,10 @@ static void show_next(Menu *menu) {
 
 static void answer(Menu *menu, bool approve) {
         const char *id = text_of(menu->shown, "id");
-        json_t *params = approve ? json_pack("{ss ss sb sb}", "id", id, "decision", "allow", "read_only",
-                                             menu->choice.read_only, "keep", menu->choice.keep)
+        const Choice *choice = &menu->choice;
+        json_t *params = approve ? json_pack("{ss ss sb sb sb sb}", "id", id, "decision", "allow", "read_only",
+                                             choice->read_only, "keep", choice->keep, "always", choice->always, "lan",
+                                             choice->lan)
                                  : json_pack("{ss ss}", "id", id, "decision", "deny");
         scoped(link_free) Link *link = link_new(menu->watch->link->socket);
         Error error;
@@ -160,27 +205,43 @@ static void answer(Menu *menu, bool approve) {
                 show(menu, 0);
 }
 
-static void take_key(Menu *menu, char key) {
-        bool approvable = menu->shown && !json_get_bool(menu->shown, "needs_force");
+/* These two return whether the key was one of their choices. */
+static bool choose_for_folder(Menu *menu, char key) {
         Choice *choice = &menu->choice;
+        if (json_get_bool(menu->shown, "needs_force") || !strchr("ark", key))
+                return false;
+        *choice = (Choice){ .approve = true,
+                            .read_only = key == 'r' || (key == 'k' && choice->read_only),
+                            .keep = key == 'k' || (key == 'r' && choice->keep) };
+        return true;
+}
+
+/* A private address takes a key of its own first, so that the keys which approved the name do not approve it too. */
+static bool choose_for_network(Menu *menu, char key) {
+        if (!strchr(waits_for_lan(menu) ? "l" : "ake", key))
+                return false;
+        menu->choice = (Choice){ .approve = key != 'l',
+                                 .keep = key == 'k',
+                                 .always = key == 'e',
+                                 .lan = json_get_bool(menu->shown, "needs_lan") };
+        return true;
+}
+
+static void take_key(Menu *menu, char key) {
+        if (menu->shown && (request_is_network(menu->shown) ? choose_for_network : choose_for_folder)(menu, key))
+                return;
 
         if (key == 'd' || key == 'q' || key == KEY_ESCAPE || key == KEY_INTERRUPT) {
                 menu->closing = true;
                 menu->result = key == 'd' ? MENU_DETACH : MENU_BACK;
-        } else if (approvable && key == 'a') {
-                *choice = (Choice){ .approve = true };
-        } else if (approvable && key == 'r') {
-                choice->approve = choice->read_only = true;
-        } else if (approvable && key == 'k') {
-                choice->approve = choice->keep = true;
-        } else if (choice->approve && key == '\r') {
+        } else if (menu->choice.approve && key == '\r') {
                 answer(menu, true);
         } else if (menu->shown && key == 'n') {
                 answer(menu, false);
         } else if (key == '\t') {
                 show_next(menu);
         } else {
-                *choice = (Choice){ 0 };
+                menu->choice = (Choice){ 0 };
         }
 }
 

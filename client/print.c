@@ -47,7 +47,7 @@ void say_error(const Error *error) {
         say("%s", error->message);
         if (error->hint[0])
                 say("%s", error->hint);
-        if (error->code == EPERM && !strstr(error->hint, "--force"))
+        if (error->code == EPERM && !strstr(error->hint, "--force") && !strstr(error->hint, "--lan"))
                 say("Add --force if you mean it.");
 }
 
@@ -59,6 +59,23 @@ void print_json(const json_t *value, bool one_line) {
 const char *text_of(const json_t *object, const char *key) {
         const char *text = json_get_string(object, key);
         return text ? text : "";
+}
+
+const char *text_or_dash(const json_t *object, const char *key) {
+        const char *text = text_of(object, key);
+        return *text ? text : "-";
+}
+
+char *texts_join(const json_t *texts, const char *separator) {
+        char *line = xstrdup("");
+        size_t i;
+        json_t *text;
+        json_array_foreach(texts, i, text) {
+                scoped_free char *before = line;
+                line = xasprintf("%s%s%s", before, i ? separator : "",
+                                 json_is_string(text) ? json_string_value(text) : "");
+        }
+        return line;
 }
 
 const char *access_words(bool writable) {

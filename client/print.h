@@ -13,6 +13,8 @@ void print_json(const json_t *value, bool one_line);
 
 /* A member as text, or "" if it is none. */
 const char *text_of(const json_t *object, const char *key);
+const char *text_or_dash(const json_t *object, const char *key);
+char *texts_join(const json_t *texts, const char *separator);
 const char *access_words(bool writable);
 /* As one word of a shell command that the user may copy. */
 char *shell_quote(const char *text);

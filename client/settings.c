@@ -10,6 +10,11 @@ const Option setting_options[] = {
         { "workspace", 'w', "DIR", "The writable folder where commands start. For a new sandbox: this folder." },
         { "no-workspace", 0, NULL, "Have no workspace." },
         { "mount", 0, "PATH[:ro|:rw]", "Share another folder, read-only by default. May be repeated." },
+        { "allow", 0, "RULE", "Let it reach a host, '*.domain' or a preset such as @npm. May be repeated." },
+        { "allow-lan", 0, "RULE", "The same, even if the host has a private address." },
+        { "ask", 0, NULL, "Hold a connection that no rule allows, and ask you." },
+        { "offline", 0, NULL, "Have no network, whatever its rules and secrets say." },
+        { "secret", 0, "SECRET", "Let it use a secret, and reach that secret's hosts. May be repeated." },
         { "env", 'e', "K=V", "Set a variable in every new session. May be repeated." },
         { "label", 0, "TEXT", "A note that `ls` shows." },
         { "cpus", 0, "N", "Processors." },
@@ -21,6 +26,10 @@ const Option setting_options[] = {
 
 const Option setting_removal_options[] = {
         { "no-mount", 0, "PATH", "Stop sharing a folder. May be repeated." },
+        { "no-allow", 0, "RULE", "Remove a rule. May be repeated." },
+        { "no-ask", 0, NULL, "Refuse what no rule allows, without asking." },
+        { "no-offline", 0, NULL, "Let its rules hold again." },
+        { "no-secret", 0, "SECRET", "Take a secret away, with its hosts. May be repeated." },
         { "no-env", 0, "K", "Remove a variable. May be repeated." },
         { "no-label", 0, NULL, "Remove the label." },
         { 0 },
@@ -53,6 +62,10 @@ typedef int SettingParser(json_t *params, const char *key, const char *value, Er
 
 static int parse_flag(json_t *params, const char *key, const char *value, Error *error) {
         return json_object_set_new(params, key, json_true());
+}
+
+static int parse_flag_off(json_t *params, const char *key, const char *value, Error *error) {
+        return json_object_set_new(params, key, json_false());
 }
 
 static int parse_text(json_t *params, const char *key, const char *value, Error *error) {
@@ -90,6 +103,14 @@ static int parse_mount_removal(json_t *params, const char *key, const char *valu
         return r < 0 ? r : parse_text_list(params, key, path, error);
 }
 
+static int parse_rule(json_t *params, const char *key, const char *value, Error *error) {
+        return json_array_append_new(member(params, key, json_array), json_pack("{ss}", "rule", value));
+}
+
+static int parse_lan_rule(json_t *params, const char *key, const char *value, Error *error) {
+        return json_array_append_new(member(params, key, json_array), json_pack("{ss sb}", "rule", value, "lan", true));
+}
+
 static int parse_env(json_t *params, const char *key, const char *value, Error *error) {
         return settings_add_env(params, value, error);
 }
@@ -116,6 +137,15 @@ static const struct {
         { "no-workspace", "no_workspace", parse_flag },
         { "mount", "mounts", parse_mount },
         { "no-mount", "remove_mounts", parse_mount_removal },
+        { "allow", "allow", parse_rule },
+        { "allow-lan", "allow", parse_lan_rule },
+        { "no-allow", "remove_allow", parse_text_list },
+        { "ask", "ask", parse_flag },
+        { "no-ask", "ask", parse_flag_off },
+        { "offline", "offline", parse_flag },
+        { "no-offline", "offline", parse_flag_off },
+        { "secret", "secrets", parse_text_list },
+        { "no-secret", "remove_secrets", parse_text_list },
         { "env", "env", parse_env },
         { "no-env", "remove_env", parse_text_list },
         { "label", "label", parse_text },
@@ -127,8 +157,12 @@ static const struct {
 };
 
 int settings_parse(const Invocation *invocation, json_t *params, Error *error) {
-        if (option_given(invocation, "workspace") && option_given(invocation, "no-workspace"))
-                return error_usage(error, NULL, "--workspace and --no-workspace contradict each other");
+        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline" };
+        for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
+                const char *negative = opposites[i], *positive = negative + strlen("no-");
+                if (option_given(invocation, positive) && option_given(invocation, negative))
+                        return error_usage(error, NULL, "--%s and --%s contradict each other", positive, negative);
+        }
 
         for (const GivenOption *given = invocation->options; given->name; given++)
                 for (size_t i = 0; i < N_ELEMENTS(parsers); i++) {
