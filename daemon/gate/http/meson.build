@@ -47,3 +47,4 @@ gate_http = declare_dependency(link_with: static_library('gate-http', gate_http_
                                dependencies: gate_http_dependencies)
 
 gate_dependencies += gate_http
+unit_tests += [['http1', [gate_http]], ['http2', [gate_http]], ['http-tls', [gate_http]]]
