@@ -10,62 +10,14 @@
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/etc.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 #include "proto/log.h"
 
 #define SKELETON "/etc/skel"
-#define FILE_BYTES_MAX (16 * MIB)
-
-/* A line that a file must have. One that starts with `enough` is left as the user has changed it. */
-typedef struct Entry {
-        const char *path;
-        mode_t mode; /* of a new file */
-        const char *key, *enough, *line;
-        bool first;
-} Entry;
 
 DEFINE_SCOPED(FILE, fclose);
-
-static const char *line_next(const char *line) {
-        const char *end = strchrnul(line, '\n');
-        return *end ? end + 1 : end;
-}
-
-bool lines_contain(const char *text, const char *prefix) {
-        for (; *text; text = line_next(text))
-                if (starts_with(text, prefix))
-                        return true;
-        return false;
-}
-
-char *lines_replace(const char *text, const char *key, const char *line, bool first) {
-        scoped_free char *others = xcalloc(strlen(text) + 2, 1);
-        char *end = others;
-        for (; *text; text = line_next(text))
-                if (!starts_with(text, key)) {
-                        end = mempcpy(end, text, strcspn(text, "\n"));
-                        *end++ = '\n';
-                }
-        return xasprintf("%s%s", first ? line : others, first ? others : line);
-}
-
-static int entry_install(const Entry *entry, Error *error) {
-        scoped_free char *old = NULL;
-        int r = file_read(entry->path, FILE_BYTES_MAX, &old, NULL, error);
-        if (r < 0 && r != -ENOENT)
-                return r;
-        if (old && lines_contain(old, entry->enough))
-                return 0;
-
-        struct stat status = { .st_mode = entry->mode };
-        stat(entry->path, &status);
-        scoped_free char *text = lines_replace(old ? old : "", entry->key, entry->line, entry->first);
-        r = file_replace(entry->path, text, strlen(text), status.st_mode & ALLPERMS, error);
-        if (r == 0 && chown(entry->path, status.st_uid, status.st_gid) < 0)
-                return error_system(error, errno, "cannot keep the owner of %s", entry->path);
-        return r;
-}
 
 void account_install(const char *hostname, uid_t uid, gid_t gid) {
         scoped_free char *user_ids = xasprintf(GUEST_USER ":x:%u:%u:", uid, gid);
@@ -101,7 +53,8 @@ static int copy_skeleton_entry(const char *path, const struct stat *status, int 
         size_t size;
         if (type == FTW_D)
                 mkdir(target, status->st_mode & ACCESSPERMS);
-        else if (type == FTW_F && access(target, F_OK) < 0 && file_read(path, FILE_BYTES_MAX, &data, &size, NULL) == 0)
+        else if (type == FTW_F && access(target, F_OK) < 0 &&
+                 file_read(path, ETC_FILE_BYTES_MAX, &data, &size, NULL) == 0)
                 file_replace(target, data, size, status->st_mode & ACCESSPERMS, NULL);
         return 0;
 }

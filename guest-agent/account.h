@@ -14,7 +14,3 @@ int account_prepare_home(uid_t uid, gid_t gid, Error *error);
 /* What /etc says of a user now: the login shell, and `gid` with the groups that name them. */
 char *account_shell(const char *name);
 size_t account_groups(const char *name, gid_t gid, gid_t *groups, size_t max);
-
-/* `text` with `line` as its first or last line, in place of those that start with `key`. */
-char *lines_replace(const char *text, const char *key, const char *line, bool first);
-bool lines_contain(const char *text, const char *prefix);

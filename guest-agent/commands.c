@@ -7,11 +7,13 @@
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/status.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 #include "proto/log.h"
 #include "proto/path.h"
 #include "proto/rpc.h"
+#include "proto/rule.h"
 
 #define EXIT_USAGE 2
 
@@ -82,10 +84,6 @@ static int call_receive(FILE *connection, json_t **result, Error *error) {
         return 0;
 }
 
-static const char *access_name(bool writable) {
-        return writable ? "writable" : "read-only";
-}
-
 static int run_request_folder(const Arguments *arguments) {
         Error error;
         scoped_free char *cwd = getcwd(NULL, 0);
@@ -123,23 +121,35 @@ static int run_request_folder(const Arguments *arguments) {
         return EXIT_SUCCESS;
 }
 
-static void status_print(const json_t *status) {
-        const json_t *grants = json_object_get(status, "grants"), *requests = json_object_get(status, "requests");
-        scoped_free char *name = text_escape(json_get_string(status, "name"));
-        size_t i;
-        json_t *item;
+static int run_request_network(const Arguments *arguments) {
+        Error error;
+        HostPattern pattern;
+        const char *rule = arguments->operand, *reason = arguments->reason ? arguments->reason : "";
+        if (!text_is_utf8(reason))
+                return usage_error("the reason must be valid UTF-8");
+        if (strlen(reason) > LIMIT_REASON_BYTES)
+                return usage_error("the reason is longer than %d bytes", LIMIT_REASON_BYTES);
+        /* Only the host knows which presets there are. */
+        if (!(rule[0] == '@' && name_is_valid(rule + 1)) && host_pattern_parse(rule, &pattern, &error) < 0) {
+                report(&error);
+                return EXIT_USAGE;
+        }
 
-        printf("Sandbox: %s\nFolders:%s\n", name, json_array_size(grants) ? "" : " none");
-        json_array_foreach(grants, i, item) {
-                scoped_free char *path = text_escape(json_get_string(item, "path"));
-                printf("  %s (%s)\n", path, access_name(json_get_bool(item, "writable")));
+        scoped(fclose) FILE *connection =
+                call_send("network.request", json_pack("{ss ss*}", "rule", rule, "reason", arguments->reason), &error);
+        if (!connection)
+                return report(&error);
+        log_info("waiting for the user to allow %s; Ctrl-C withdraws the request", rule);
+
+        json_auto_t *answer = NULL;
+        if (call_receive(connection, &answer, &error) < 0)
+                return report(&error);
+        if (!json_get_bool(answer, "granted")) {
+                log_info("%s was not granted", rule);
+                return EXIT_FAILURE;
         }
-        printf("Waiting requests:%s\n", json_array_size(requests) ? "" : " none");
-        json_array_foreach(requests, i, item) {
-                scoped_free char *kind = text_escape(json_get_string(item, "kind"));
-                scoped_free char *target = text_escape(json_get_string(item, "target"));
-                printf("  %s %s\n", kind, target);
-        }
+        printf("Granted: %s\n", rule);
+        return EXIT_SUCCESS;
 }
 
 static int run_status(const Arguments *arguments) {
@@ -168,10 +178,18 @@ static const Command commands[] = {
             { "reason", required_argument, NULL, OPTION_REASON },
             { "help", no_argument, NULL, OPTION_HELP } },
           run_request_folder },
+        { "request-network",
+          "RULE",
+          "[--reason TEXT]",
+          "Asks the user to allow HOST, HOST:PORT, *.DOMAIN or a preset such as @npm, and waits.\n"
+          "      Exits 0 once it is allowed, and 1 if it is not granted.",
+          { { "reason", required_argument, NULL, OPTION_REASON }, { "help", no_argument, NULL, OPTION_HELP } },
+          run_request_network },
         { "status",
           NULL,
           "[--json]",
-          "Shows this sandbox's name, its folders, and the requests that are waiting.",
+          "Shows this sandbox's folders, network rules and secrets' names, the requests that are waiting,\n"
+          "      and what was refused lately, with the command by which the user can allow it.",
           { { "json", no_argument, NULL, OPTION_JSON }, { "help", no_argument, NULL, OPTION_HELP } },
           run_status },
 };

@@ -18,6 +18,10 @@ typedef struct FolderRequest {
         bool writable;
 } FolderRequest;
 
+typedef struct NetworkRequest {
+        const char *rule, *reason;
+} NetworkRequest;
+
 typedef struct Caller {
         char *session; /* NULL outside any */
 } Caller;
@@ -87,10 +91,19 @@ static const RpcField request_fields[] = {
         { 0 },
 };
 
+static const RpcField network_fields[] = {
+        { "rule", RPC_STRING, RPC_REQUIRED, offsetof(NetworkRequest, rule), "A host, a wildcard or a preset.", 1 },
+        { "reason", RPC_STRING, RPC_OPTIONAL, offsetof(NetworkRequest, reason), "For the user.", 0,
+          LIMIT_REASON_BYTES },
+        { 0 },
+};
+
 static const RpcMethod local_methods[] = {
         { "folder.request", handle_relay, request_fields, sizeof(FolderRequest), "Asks the user for a folder.",
           .flags = OUTLASTS_LINK },
-        { "sandbox.status", handle_relay, NULL, 0, "The sandbox's name, folders and waiting requests." },
+        { "network.request", handle_relay, network_fields, sizeof(NetworkRequest), "Asks the user for a network rule.",
+          .flags = OUTLASTS_LINK },
+        { "sandbox.status", handle_relay, NULL, 0, "What the sandbox has, waits for and was refused." },
         { 0 },
 };
 

@@ -1,6 +1,8 @@
 # One static program, since it starts in an initramfs and outlives upgrades of the guest's libraries. Sanitizers
 # cannot be linked statically, so it has its own build of proto.
-agent_testable_sources = files('account.c', 'modes.c', 'ring.c', 'screen.c')
+agent_testable_sources = files('certificate.c', 'etc.c', 'forge.c', 'keystore.c', 'modes.c', 'ring.c', 'screen.c')
+# For base64.
+resolv = declare_dependency(link_args: '-lresolv')
 
 # libevent can resolve names, which the agent never asks of it, and a static C library cannot do without NSS modules.
 agent_link_args = ['-static']
@@ -12,6 +14,7 @@ executable('sbx-agent',
            agent_testable_sources,
            proto_sources,
            files(
+                   'account.c',
                    'boot.c',
                    'child.c',
                    'client.c',
@@ -28,15 +31,20 @@ executable('sbx-agent',
                    'main.c',
                    'mountpoint.c',
                    'mounts.c',
+                   'network.c',
                    'session.c',
                    'spawn.c',
+                   'status.c',
                    'tree.c',
+                   'trust.c',
                    'view.c',
            ),
            include_directories: top_include,
            dependencies: [dependency('libevent_core', static: true),
                           dependency('jansson', static: true),
-                          dependency('vterm', static: true)],
+                          dependency('libmd', static: true),
+                          dependency('vterm', static: true),
+                          resolv],
            link_args: agent_link_args,
            pie: false,
            override_options: ['b_sanitize=none', 'b_pie=false'],
@@ -44,4 +52,4 @@ executable('sbx-agent',
            install_dir: helper_dir)
 
 unit_tests += [['agent', [proto, declare_dependency(sources: agent_testable_sources,
-                                                    dependencies: dependency('vterm'))]]]
+                                                    dependencies: [dependency('libmd'), dependency('vterm'), resolv])]]]

@@ -15,6 +15,7 @@
 #include "guest-agent/agent.h"
 #include "guest-agent/child.h"
 #include "guest-agent/machine.h"
+#include "guest-agent/trust.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 #include "proto/log.h"
@@ -94,6 +95,8 @@ static void set_environment(const SessionParams *params, const User *user, const
         setenv("SHELL", shell, true);
         setenv("PWD", cwd, true);
         setenv("LANG", "C.UTF-8", true);
+        for (const char *const *variable = trust_variables; *variable; variable++)
+                setenv(*variable, TRUST_BUNDLE, true);
 
         const char *name;
         json_t *value;

@@ -1,4 +1,5 @@
-/* The guest agent's pure parts: the screen that a returning client gets, the ring of output, and edits to /etc. */
+/* The guest agent's pure parts: the screen that a returning client gets, the ring of output, and edits to /etc,
+ * trust stores and git's settings among them. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -7,7 +8,9 @@
 
 #include <cmocka.h>
 
-#include "guest-agent/account.h"
+#include "guest-agent/etc.h"
+#include "guest-agent/forge.h"
+#include "guest-agent/keystore.h"
 #include "guest-agent/ring.h"
 #include "guest-agent/screen.h"
 
@@ -106,6 +109,109 @@ static void a_line_replaces_only_those_with_its_key(void **state) {
         assert_false(lines_contain(text, "gent:"));
 }
 
+#define PEM(base64) "-----BEGIN CERTIFICATE-----\n" base64 "\n-----END CERTIFICATE-----\n"
+
+static void only_whole_certificates_are_taken_and_each_once(void **state) {
+        scoped_certificates list = { 0 };
+        certificates_add(&list, "words\r\n-----BEGIN CERTIFICATE-----\r\nYWJj\r\n-----END CERTIFICATE-----");
+        certificates_add(&list, PEM("YWJj") PEM("?") PEM("") "-----BEGIN CERTIFICATE-----\nZGVm\n" PEM("Z2hp"));
+        assert_int_equal(list.count, 2);
+        assert_string_equal(list.items[0].name, "sbx-gate-a9993e364706816a");
+        assert_string_equal(list.items[0].pem, PEM("YWJj"));
+        assert_memory_equal(list.items[1].der, "ghi", list.items[1].der_size);
+}
+
+static void assert_bundle(const char *bundle, const char *before, const char *after, const char *expected) {
+        scoped_certificates installed = { 0 };
+        scoped_certificates wanted = { 0 };
+        certificates_add(&installed, before);
+        certificates_add(&wanted, after);
+        scoped_free char *edited = bundle_edit(bundle, &installed, &wanted);
+        assert_string_equal(edited, expected);
+}
+
+static void a_bundle_gains_and_loses_only_our_certificates(void **state) {
+        assert_bundle("theirs", "", PEM("YWJj"), "theirs\n" PEM("YWJj"));
+        assert_bundle(PEM("YWJj") "theirs\n", PEM("YWJj"), PEM("YWJj"), PEM("YWJj") "theirs\n");
+        assert_bundle(PEM("YWJj") "theirs\n", PEM("YWJj"), PEM("ZGVm"), "theirs\n" PEM("ZGVm"));
+        assert_bundle("", PEM("YWJj"), PEM("YWJj"), PEM("YWJj"));
+        assert_bundle(PEM("YWJj"), "", PEM("YWJj"), PEM("YWJj") PEM("YWJj"));
+        assert_bundle(PEM("YWJj") PEM("YWJj"), PEM("YWJj"), "", PEM("YWJj"));
+}
+
+/* A key with a chain of one, and a trusted certificate. */
+static const uint8_t java_store[] = "\xfe\xed\xfe\xed\0\0\0\2\0\0\0\2"
+                                    "\0\0\0\1\0\1k\0\0\0\0\0\0\0\0\0\0\0\3key\0\0\0\1\0\5X.509\0\0\0\3one"
+                                    "\0\0\0\2\0\1t\0\0\0\0\0\0\0\0\0\5X.509\0\0\0\3two"
+                                    "\x18\x5f\x8d\xbd\xc2\x09\x36\xf7\x49\xb1\x9c\x67\x3f\x5e\x06\xde\xf4\x35\x4e\x4e";
+#define JAVA_STORE_BYTES (sizeof(java_store) - 1)
+
+/* Returns what keystore_edit() does, and puts a changed store in the place of the old one. */
+static int edit_store(struct evbuffer *store, const char *pem) {
+        scoped_certificates wanted = { 0 };
+        certificates_add(&wanted, pem);
+        struct evbuffer *out = evbuffer_new();
+        int r = keystore_edit(evbuffer_pullup(store, -1), evbuffer_get_length(store), &wanted, out, NULL);
+        if (r > 0) {
+                evbuffer_drain(store, SIZE_MAX);
+                evbuffer_add_buffer(store, out);
+        }
+        evbuffer_free(out);
+        return r;
+}
+
+static void a_java_store_gains_and_loses_only_our_certificates(void **state) {
+        struct evbuffer *store = evbuffer_new();
+        evbuffer_add(store, java_store, JAVA_STORE_BYTES);
+        assert_int_equal(edit_store(store, PEM("YWJj") PEM("ZGVm")), 1);
+        assert_int_equal(edit_store(store, PEM("ZGVm") PEM("YWJj")), 0);
+        assert_int_equal(edit_store(store, PEM("ZGVm") PEM("Z2hp")), 1);
+        assert_true(evbuffer_search(store, "\0\0\0\3ghi", 7, NULL).pos > 0);
+        assert_true(evbuffer_search(store, "\0\0\0\3abc", 7, NULL).pos < 0);
+        assert_int_equal(edit_store(store, ""), 1);
+        assert_int_equal(evbuffer_get_length(store), JAVA_STORE_BYTES);
+        assert_memory_equal(evbuffer_pullup(store, -1), java_store, JAVA_STORE_BYTES);
+        evbuffer_free(store);
+}
+
+static void a_damaged_java_store_is_left_alone(void **state) {
+        struct evbuffer *store = evbuffer_new();
+        for (size_t i = 0; i < JAVA_STORE_BYTES; i++) {
+                evbuffer_add(store, java_store + i, 1);
+                assert_int_equal(edit_store(store, ""), i + 1 < JAVA_STORE_BYTES ? -EINVAL : 0);
+        }
+        for (size_t i = 0; i < JAVA_STORE_BYTES; i++) {
+                evbuffer_pullup(store, -1)[i] ^= 0xff;
+                assert_int_equal(edit_store(store, PEM("YWJj")), -EINVAL);
+                evbuffer_pullup(store, -1)[i] ^= 0xff;
+        }
+        evbuffer_free(store);
+}
+
+static json_t *forge(const char *host, int port, const char *placeholder) {
+        return json_pack("{ss si ss ss}", "host", host, "port", port, "username", "oauth2", "placeholder", placeholder);
+}
+
+static void the_first_forge_of_a_place_counts(void **state) {
+        json_auto_t *forges = json_pack("[oooo]", forge("a.test", 0, "one"), forge("a.test", 443, "two"),
+                                        forge("a.test", 8443, "three"), forge("::1", 3000, "four"));
+        scoped_free char *text = NULL;
+        assert_int_equal(forges_git_settings(forges, &text, NULL), 0);
+        assert_non_null(strstr(text, "password=one;"));
+        assert_null(strstr(text, "password=two;"));
+        assert_non_null(strstr(text, "[credential \"https://a.test:8443\"]"));
+        assert_null(strstr(text, "[url \"https://a.test:8443/\"]"));
+        assert_non_null(strstr(text, "[url \"https://[::1]:3000/\"]\n\tinsteadOf = git@[::1]:\n"));
+}
+
+static void a_forge_that_would_need_quoting_is_refused(void **state) {
+        json_auto_t *host = json_pack("[o]", forge("a\"]", 0, "one"));
+        json_auto_t *placeholder = json_pack("[o]", forge("a.test", 0, "one; two"));
+        char *text;
+        assert_int_equal(forges_git_settings(host, &text, NULL), -EINVAL);
+        assert_int_equal(forges_git_settings(placeholder, &text, NULL), -EINVAL);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(text_comes_back_with_its_style_and_cursor),
@@ -117,6 +223,12 @@ int main(void) {
                 cmocka_unit_test(a_sequence_with_too_many_arguments_does_no_harm),
                 cmocka_unit_test(the_ring_keeps_the_newest_bytes_and_their_types),
                 cmocka_unit_test(a_line_replaces_only_those_with_its_key),
+                cmocka_unit_test(only_whole_certificates_are_taken_and_each_once),
+                cmocka_unit_test(a_bundle_gains_and_loses_only_our_certificates),
+                cmocka_unit_test(a_java_store_gains_and_loses_only_our_certificates),
+                cmocka_unit_test(a_damaged_java_store_is_left_alone),
+                cmocka_unit_test(the_first_forge_of_a_place_counts),
+                cmocka_unit_test(a_forge_that_would_need_quoting_is_refused),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
