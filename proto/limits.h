@@ -57,6 +57,15 @@
         X(SANDBOX_SECRETS, 32, "Secrets of one sandbox.")                                                                     \
         X(SECRET_HOSTS, 16, "Hosts of one secret.")                                                                           \
         X(SECRET_BYTES, 16 << 10, "The value of a secret, and its command.")                                                  \
+        X(SWAPPED_HEADERS, 4, "Headers of one request that hold a placeholder. A request with more is refused.")       \
+        X(SIGNED_BODY_BYTES, 64 << 20, "The body of an AWS request that does not state its hash. More is refused.")    \
+        X(UNMASKED_BYTES, 5, "A secret this short is not masked in responses, where it would occur by chance.")        \
+        X(SECRET_FETCH_SECONDS, 60, "A secret's command, or the refresh of a token. It is then stopped.")              \
+        X(DIAL_SECONDS, 30, "Resolving a name and connecting to it, through a proxy too. It then fails.")              \
+        X(DIAL_ADDRESSES, 32, "Addresses of one name that are tried.")                                                 \
+        X(BROKER_JOBS, 2048, "Dials, commands and relayed connections of one user. Further ones fail.")                \
+        X(DENY_RULES, 1000, "The administrator's deny rules.")                                                         \
+        X(TRUST_BYTES, 400 << 10, "All trusted CAs together, as PEM. With more, sbxd does not start or reload.")       \
         X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                         \
         X(IMAGE_BUILD_MINUTES, 120, "The build of an image. It is then stopped.")                                             \
         X(CA_FILE_BYTES, 4 << 20, "A file of CA certificates.")                                                               \
