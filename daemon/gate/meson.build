@@ -4,6 +4,7 @@ libseccomp = dependency('libseccomp', version: '>= 2.5.2')
 gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'question.c', 'seccomp.c')
 gate_dependencies = [proto, libseccomp]
 subdir('http')
+subdir('credentials')
 
 gate = declare_dependency(link_with: static_library('gate', gate_sources, dependencies: gate_dependencies),
                           dependencies: gate_dependencies)
