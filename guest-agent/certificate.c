@@ -7,11 +7,11 @@
 #define BEGIN "-----BEGIN CERTIFICATE-----"
 #define END "-----END CERTIFICATE-----"
 
-const Certificate *certificates_find(const Certificates *list, const char *name) {
+bool certificates_have(const Certificates *list, const char *name) {
         for (size_t i = 0; i < list->count; i++)
                 if (streq(list->items[i].name, name))
-                        return &list->items[i];
-        return NULL;
+                        return true;
+        return false;
 }
 
 static void certificate_add(Certificates *list, const char *text, size_t length) {
@@ -27,7 +27,7 @@ static void certificate_add(Certificates *list, const char *text, size_t length)
         char digits[SHA1_DIGEST_STRING_LENGTH];
         Certificate certificate = { .name = CERTIFICATE_PREFIX, .der_size = (size_t)size };
         memcpy(certificate.name + strlen(CERTIFICATE_PREFIX), SHA1Data(der, (size_t)size, digits), CERTIFICATE_DIGITS);
-        if (certificates_find(list, certificate.name))
+        if (certificates_have(list, certificate.name))
                 return;
         certificate.pem = xasprintf(BEGIN "%s" END "\n", base64);
         certificate.der = ptr_move(&der);
@@ -57,13 +57,13 @@ char *bundle_edit(const char *bundle, const Certificates *installed, const Certi
         char *edited = xstrdup(bundle);
         for (size_t i = 0; i < installed->count; i++) {
                 const Certificate *old = &installed->items[i];
-                char *at = certificates_find(wanted, old->name) ? NULL : strstr(edited, old->pem);
+                char *at = certificates_have(wanted, old->name) ? NULL : strstr(edited, old->pem);
                 if (at)
                         memmove(at, at + strlen(old->pem), strlen(at + strlen(old->pem)) + 1);
         }
         for (size_t i = 0; i < wanted->count; i++) {
                 const Certificate *new = &wanted->items[i];
-                if (certificates_find(installed, new->name) && strstr(edited, new->pem))
+                if (certificates_have(installed, new->name) && strstr(edited, new->pem))
                         continue;
                 scoped_free char *start = edited;
                 edited = xasprintf("%s%s%s", start, !start[0] || ends_with(start, "\n") ? "" : "\n", new->pem);

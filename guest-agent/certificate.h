@@ -20,7 +20,7 @@ typedef struct Certificates {
 
 /* Passes over those that the list has already, and whatever else the text holds. */
 void certificates_add(Certificates *list, const char *text);
-const Certificate *certificates_find(const Certificates *list, const char *name);
+bool certificates_have(const Certificates *list, const char *name);
 void certificates_clear(Certificates *list);
 #define scoped_certificates __attribute__((cleanup(certificates_clear))) Certificates
 

@@ -105,7 +105,7 @@ int keystore_edit(const uint8_t *store, size_t size, const Certificates *wanted,
                 }
                 alias[strcspn(alias, ".")] = '\0';
                 ours++;
-                current += certificates_find(wanted, alias + strlen(ALIAS_PREFIX)) != NULL;
+                current += certificates_have(wanted, alias + strlen(ALIAS_PREFIX));
         }
         if (reader.failed || reader.end - reader.at != SHA1_DIGEST_LENGTH)
                 return error_set(error, EINVAL, NULL, "it is damaged");

@@ -68,7 +68,7 @@ static int update_system(const Certificates *wanted, Error *error) {
         int r = update_bundle(&installed, wanted, error);
         mkdir(SOURCES, 0755);
         for (size_t i = 0; r == 0 && i < installed.count; i++)
-                if (!certificates_find(wanted, installed.items[i].name))
+                if (!certificates_have(wanted, installed.items[i].name))
                         r = source_set(&installed.items[i], false, error);
         for (size_t i = 0; r == 0 && i < wanted->count; i++)
                 r = source_set(&wanted->items[i], true, error);
