@@ -51,8 +51,14 @@
         X(HTTP_HEAD_SECONDS, 30, "Opening TLS, and a request's headers. A slower one ends its connection.")                   \
         X(HTTP_HELD_BYTES, 256 << 20, "HTTP bodies in a gate's memory. A large holder that adds more is ended.")              \
         X(HTTP2_STREAMS, 100, "Open streams on one HTTP/2 connection. Further ones are refused.")                             \
-        X(HTTP2_RESETS, 500, "Streams that a guest may reset in 10 s on one connection. More end it.")                        \
+        X(HTTP2_RESETS, 500, "Unanswered streams reset in 10 s on one HTTP/2 connection. More end it.")                       \
         X(HTTP2_IDLE_FRAMES, 10000, "HTTP/2 frames in a row, in 10 s, that carry nothing. More end the connection.")          \
+        X(NETWORK_CONNECTIONS, 1024, "Open network connections of one sandbox. A further one is reset.") \
+        X(CONNECTS_IN_FLIGHT, 64, "Connections of one sandbox that are being decided or dialled. Further ones wait.") \
+        X(NAMES, 65000, "Names that a guest looks up, until it stops. The last 15000 must match a rule.") \
+        X(GREETING_BYTES, 32 << 10, "A TLS ClientHello, with its records. A longer one ends the connection.") \
+        X(GREETING_SECONDS, 10, "A pause in a ClientHello, first HTTP line or DNS query. It ends the connection.") \
+        X(UNRECORDED_EVENTS, 1024, "A gate's events that await the audit log. Connections and requests then wait.") \
         X(SECRETS, 200, "Secrets of one user.")                                                                               \
         X(SANDBOX_SECRETS, 32, "Secrets of one sandbox.")                                                                     \
         X(SECRET_HOSTS, 16, "Hosts of one secret.")                                                                           \

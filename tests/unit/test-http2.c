@@ -253,6 +253,16 @@ static void rapid_resets_end_the_connection(void **state) {
         assert_fault("too many streams were reset");
 }
 
+static void resets_after_the_response_are_not_rapid(void **state) {
+        start();
+        for (uint32_t stream = 1; stream < 4 * LIMIT_HTTP2_RESETS; stream += 2) {
+                ask(stream, END);
+                send_headers(rig.origin, stream, stream & 2 ? END : 0, FIELDS(":status", "200"));
+                expect(rig.guest, NGHTTP2_HEADERS, stream);
+                send_number(rig.guest, NGHTTP2_RST_STREAM, stream, NGHTTP2_CANCEL);
+        }
+}
+
 static void a_flood_of_empty_frames_ends_the_connection(void **state) {
         static uint8_t frames[LIMIT_HTTP2_IDLE_FRAMES][9];
         for (size_t i = 0; i < N_ELEMENTS(frames); i++)
@@ -280,6 +290,7 @@ int main(void) {
                 RIG_TEST(a_body_must_have_its_stated_length),
                 RIG_TEST(headers_that_unpack_to_too_much_end_the_connection),
                 RIG_TEST(rapid_resets_end_the_connection),
+                RIG_TEST(resets_after_the_response_are_not_rapid),
                 RIG_TEST(a_flood_of_empty_frames_ends_the_connection),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);

@@ -44,7 +44,10 @@ static int on_frame_begins(nghttp2_session *session, const nghttp2_frame_hd *hea
                 return 0;
         if (++http->idle_frames > LIMIT_HTTP2_IDLE_FRAMES)
                 return fail(side, "a flood of frames that carry nothing");
-        return header->type == NGHTTP2_RST_STREAM ? count_reset(side) : 0;
+
+        /* Only one that comes before the response is rapid. Some versions of curl reset every finished stream. */
+        Stream *stream = header->type == NGHTTP2_RST_STREAM ? stream_find(side, header->stream_id) : NULL;
+        return stream && !stream->origin.has_head ? count_reset(side) : 0;
 }
 
 static int on_headers_begin(nghttp2_session *session, const nghttp2_frame *frame, void *userdata) {
