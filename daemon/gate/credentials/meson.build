@@ -10,3 +10,8 @@ gate_exchange_sources = files('credentials.c', 'exchange.c')
 
 gate_sources += gate_exchange_sources
 gate_dependencies += gate_credentials
+
+unit_tests += [
+        ['credentials', [gate_credentials, gate_head]],
+        ['exchange', [gate_credentials, gate_head, declare_dependency(sources: gate_exchange_sources)]],
+]
