@@ -81,29 +81,6 @@ static void remember_denial(Request *request) {
 
 static const RequestKind network_kind = { "network", approve, describe, details_free, remember_denial };
 
-static int question_put(Sandbox *sandbox, const Question *question, bool held, const char *address, json_t **result,
-                        Error *error) {
-        scoped(request_leave) Request *request = NULL;
-        bool fresh = false;
-        int r = request_enter(sandbox, question, &request, &fresh, error);
-        if (r < 0)
-                return r;
-
-        if (fresh) {
-                NetworkDetails *details = request->details = xnew(NetworkDetails);
-                *details = (NetworkDetails){ held, xstrdup(address) };
-                request_announce(request, question->asked);
-        }
-        json_t *outcome = request_await(request);
-        *result = outcome ? json_incref(outcome) : json_pack("{sb}", "granted", false);
-        return 0;
-}
-
-int network_ask_held(Sandbox *sandbox, const char *target, const char *address, json_t **result, Error *error) {
-        Question question = { &network_kind, 0, target, address ? "private" : "connection" };
-        return question_put(sandbox, &question, true, address, result, error);
-}
-
 /* Whether every host of the rule is allowed already, and without limits. */
 static bool is_covered(Sandbox *sandbox, const json_t *rule) {
         json_auto_t *hosts = json_array();
@@ -118,6 +95,59 @@ static bool is_covered(Sandbox *sandbox, const json_t *rule) {
                         return false;
         }
         return true;
+}
+
+static bool is_answered_by_rules(const Request *request) {
+        const NetworkDetails *details = request->details;
+        Sandbox *sandbox = request->sandbox;
+        HostPattern pattern;
+        if (request->answering || network_is(sandbox, "offline"))
+                return false;
+        if (!details->held) {
+                json_auto_t *rule = NULL;
+                return rule_new(sandbox->daemon->config, &(RuleSpec){ request->asked }, &rule, NULL) == 0 &&
+                       is_covered(sandbox, rule);
+        }
+        if (host_pattern_parse(request->asked, &pattern, NULL) < 0)
+                return false;
+        RuleVerdict verdict = rules_judge(network_compiled(sandbox), pattern.host, pattern.port);
+        return verdict.rule && (verdict.lan || !details->address);
+}
+
+/* A user may answer with a rule instead, such as one preset for all the hosts that wait. */
+static json_t *answer_await(Request *request) {
+        AuditEntry entry = { "network",       "request", request->asked, "allow", "policy", "a new rule allows it",
+                             request->session };
+        while (!request->closed && !task_is_cancelled()) {
+                if (is_answered_by_rules(request) && audit_record(request->sandbox, &entry, NULL) == 0)
+                        request_settle(request, json_pack("{sb}", "granted", true));
+                else
+                        task_wait(&request->sandbox->changed, 0);
+        }
+        return request->result;
+}
+
+static int question_put(Sandbox *sandbox, const Question *question, bool held, const char *address, json_t **result,
+                        Error *error) {
+        scoped(request_leave) Request *request = NULL;
+        bool fresh = false;
+        int r = request_enter(sandbox, question, &request, &fresh, error);
+        if (r < 0)
+                return r;
+
+        if (fresh) {
+                NetworkDetails *details = request->details = xnew(NetworkDetails);
+                *details = (NetworkDetails){ held, xstrdup(address) };
+                request_announce(request, question->asked);
+        }
+        json_t *outcome = answer_await(request);
+        *result = outcome ? json_incref(outcome) : json_pack("{sb}", "granted", false);
+        return 0;
+}
+
+int network_ask_held(Sandbox *sandbox, const char *target, const char *address, json_t **result, Error *error) {
+        Question question = { &network_kind, 0, target, address ? "private" : "connection" };
+        return question_put(sandbox, &question, true, address, result, error);
 }
 
 static const char *refused_outright(Sandbox *sandbox, const char *text) {

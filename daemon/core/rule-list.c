@@ -182,9 +182,13 @@ bool rule_list_remove(json_t *rules, const char *text) {
 }
 
 bool rule_list_has_denial(const json_t *rules, const char *text) {
+        bool on_web_port = ends_with(text, ":80") || ends_with(text, ":443");
+        scoped_free char *portless =
+                on_web_port ? must(strndup(text, (size_t)(strrchr(text, ':') - text))) : xstrdup(text);
         for (size_t i = 0; i < json_array_size(rules); i++) {
                 const json_t *rule = json_array_get(rules, i);
-                if (rule_is_denial(rule) && streq(json_get_string(rule, "rule"), text))
+                const char *denied = json_get_string(rule, "rule");
+                if (rule_is_denial(rule) && (streq(denied, text) || streq(denied, portless)))
                         return true;
         }
         return false;
