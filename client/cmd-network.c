@@ -3,6 +3,7 @@
 #include "client/describe.h"
 #include "client/lookup.h"
 #include "client/print.h"
+#include "proto/rule.h"
 
 static const char *whom(const Invocation *invocation) {
         return option_given(invocation, "always") ? "all your sandboxes" : invocation->sandbox;
@@ -13,28 +14,42 @@ static json_t *rule_params(const Invocation *invocation) {
                          option_given(invocation, "always"));
 }
 
-static void say_if_offline(const Invocation *invocation) {
-        json_auto_t *sandbox = NULL;
-        Error ignored;
-        if (lookup_sandbox(invocation->link, invocation->sandbox, &sandbox, &ignored) == 0 &&
-            json_get_bool(sandbox, "offline"))
-                say("%s is offline, so no rule holds until `sbxctl set %s --no-offline`.", invocation->sandbox,
-                    invocation->sandbox);
+/* Adding --lan to a narrowed rule, without its --method and --path, would otherwise widen it unnoticed. */
+static void say_what_was_lifted(const json_t *earlier, const json_t *rule) {
+        size_t i;
+        json_t *old;
+        json_array_foreach(earlier, i, old) {
+                if (rule_is_narrowed(rule) || !rule_is_narrowed(old) ||
+                    !streq(text_of(old, "rule"), text_of(rule, "rule")))
+                        continue;
+                scoped_free char *terms = rule_terms(old);
+                if (streq(text_of(old, "scope"), text_of(rule, "scope")))
+                        say("This replaces a narrower rule: %s.", terms);
+                else
+                        say("A narrower rule %s still limits it: %s.", scope_words(text_of(old, "scope")), terms);
+        }
 }
 
 static int command_allow(Invocation *invocation, Error *error) {
-        json_auto_t *rule = NULL;
+        const char *name = invocation->sandbox;
+        json_auto_t *before = NULL, *rule = NULL;
+        int r = lookup_sandbox(invocation->link, name, &before, error);
+        if (r < 0)
+                return r;
+
         json_t *params = rule_params(invocation);
         json_object_update_new(params, json_pack("{sb so so}", "lan", option_given(invocation, "lan"), "methods",
                                                  option_values(invocation, "method"), "paths",
                                                  option_values(invocation, "path")));
-        int r = link_call(invocation->link, "rule.add", params, &rule, error);
+        r = link_call(invocation->link, "rule.add", params, &rule, error);
         if (r < 0)
                 return r;
 
         scoped_free char *terms = rule_terms(rule);
         say("Allowed %s for %s%s%s.", text_of(rule, "rule"), whom(invocation), *terms ? ": " : "", terms);
-        say_if_offline(invocation);
+        say_what_was_lifted(json_object_get(before, "rules"), rule);
+        if (json_get_bool(before, "offline"))
+                say("%s is offline, so no rule holds until `sbxctl set %s --no-offline`.", name, name);
         return 0;
 }
 

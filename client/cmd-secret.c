@@ -140,8 +140,9 @@ static void add_secret_row(json_t *table, const json_t *secret) {
         scoped_free char *users = texts_join(json_object_get(secret, "used_by"), ",");
         scoped_free char *where = xasprintf("%s%s%s", hosts, json_get_bool(secret, "lan") ? " (lan)" : "",
                                             json_get_bool(secret, "issued_tokens") ? " (issued tokens)" : "");
-        table_add(table, text_of(secret, "name"), text_or_dash(secret, "sandbox"), text_of(secret, "source"),
-                  text_of(secret, "updated"), *users ? users : "-", where, NULL);
+        const char *source = json_get_bool(secret, "readable") ? text_of(secret, "source") : "lost: set it again";
+        table_add(table, text_of(secret, "name"), text_or_dash(secret, "sandbox"), source, text_of(secret, "updated"),
+                  *users ? users : "-", where, NULL);
 }
 
 static int command_secret_ls(Invocation *invocation, Error *error) {

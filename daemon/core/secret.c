@@ -149,8 +149,10 @@ static json_t *secret_describe(Daemon *daemon, const Secret *secret) {
                         json_array_append_new(users, json_string(sandbox->name));
         }
 
-        json_t *description = json_pack("{ss ss? so so}", "name", secret->name, "sandbox", scope, "updated",
-                                        json_time(secret->updated_ms), "used_by", users);
+        json_auto_t *content = NULL;
+        json_t *description = json_pack("{ss ss? so so sb}", "name", secret->name, "sandbox", scope, "updated",
+                                        json_time(secret->updated_ms), "used_by", users, "readable",
+                                        secret_unseal(daemon, secret, &content, &(Error){ 0 }) == 0);
         json_object_update(description, secret->definition);
         json_object_del(description, "ttl_ms");
         return description;
@@ -258,6 +260,9 @@ int secret_set(Daemon *daemon, uid_t owner, Sandbox *sandbox, const SecretSpec *
         Secret *old = secret_find(daemon, owner, sandbox, spec->name);
         scoped(secret_unref) Secret *secret = NULL;
         int r = old ? 0 : room_check(daemon, owner, error);
+        if (r == 0 && sandbox && !json_object_get(network_secrets(sandbox), secret_principal_name(spec->name)) &&
+            json_object_size(network_secrets(sandbox)) >= LIMIT_SANDBOX_SECRETS)
+                r = error_set(error, EDQUOT, NULL, "a sandbox can have at most %d secrets", LIMIT_SANDBOX_SECRETS);
         if (r == 0)
                 r = secret_make(daemon, owner, sandbox, spec, &secret, error);
         if (r == 0)
