@@ -33,4 +33,4 @@ yaml_settings = declare_dependency(
         dependencies: [proto, libyaml])
 unit_tests += [['yaml', [yaml_settings]]]
 
-unit_tests += [['channel', [proto]], ['proto', [proto]], ['rpc', [proto]], ['schema', [proto]]]
+unit_tests += [['channel', [proto]], ['proto', [proto]], ['rpc', [proto]], ['rule', [proto]], ['schema', [proto]]]
