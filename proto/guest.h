@@ -31,8 +31,9 @@
 /* In the gate's namespace, all TCP is steered to this port of the gateway. */
 #define GATE_TCP_PORT 1
 
-/* sbx-gate starts with its listening socket, its VM's network namespace and the file of made-up addresses on these
- * descriptors. */
+/* sbx-gate starts with its listening socket, and with --network also its VM's network namespace and the memory that
+ * keeps its made-up addresses, on these descriptors. */
 #define GATE_LISTEN_FD 3
 #define GATE_NAMESPACE_FD 4
 #define GATE_NAMES_FD 5
+#define GATE_NAMES_BYTES (16 << 20)

@@ -53,25 +53,25 @@
         X(HTTP2_STREAMS, 100, "Open streams on one HTTP/2 connection. Further ones are refused.")                             \
         X(HTTP2_RESETS, 500, "Unanswered streams reset in 10 s on one HTTP/2 connection. More end it.")                       \
         X(HTTP2_IDLE_FRAMES, 10000, "HTTP/2 frames in a row, in 10 s, that carry nothing. More end the connection.")          \
-        X(NETWORK_CONNECTIONS, 1024, "Open network connections of one sandbox. A further one is reset.") \
-        X(CONNECTS_IN_FLIGHT, 64, "Connections of one sandbox that are being decided or dialled. Further ones wait.") \
-        X(NAMES, 65000, "Names that a guest looks up, until it stops. The last 15000 must match a rule.") \
-        X(GREETING_BYTES, 32 << 10, "A TLS ClientHello, with its records. A longer one ends the connection.") \
-        X(GREETING_SECONDS, 10, "A pause in a ClientHello, first HTTP line or DNS query. It ends the connection.") \
-        X(UNRECORDED_EVENTS, 1024, "A gate's events that await the audit log. Connections and requests then wait.") \
+        X(NETWORK_CONNECTIONS, 1024, "Open network connections of one sandbox. A further one is reset.")                      \
+        X(CONNECTS_IN_FLIGHT, 64, "Connections of one sandbox that are being decided or dialled. Further ones wait.")         \
+        X(NAMES, 65000, "Names that a guest looks up, until it stops. The last 15000 must match a rule.")                     \
+        X(GREETING_BYTES, 32 << 10, "A TLS ClientHello, with its records. A longer one ends the connection.")                 \
+        X(GREETING_SECONDS, 10, "A pause in a ClientHello, first HTTP line or DNS query. It ends the connection.")            \
+        X(UNRECORDED_EVENTS, 1024, "A gate's events that await the audit log. Connections and requests then wait.")           \
         X(SECRETS, 200, "Secrets of one user.")                                                                               \
         X(SANDBOX_SECRETS, 32, "Secrets of one sandbox.")                                                                     \
         X(SECRET_HOSTS, 16, "Hosts of one secret.")                                                                           \
         X(SECRET_BYTES, 16 << 10, "The value of a secret, and its command.")                                                  \
-        X(SWAPPED_HEADERS, 4, "Headers of one request that hold a placeholder. A request with more is refused.")       \
-        X(SIGNED_BODY_BYTES, 64 << 20, "The body of an AWS request that does not state its hash. More is refused.")    \
-        X(UNMASKED_BYTES, 5, "A secret this short is not masked in responses, where it would occur by chance.")        \
-        X(SECRET_FETCH_SECONDS, 60, "A secret's command, or the refresh of a token. It is then stopped.")              \
-        X(DIAL_SECONDS, 30, "Resolving a name and connecting to it, through a proxy too. It then fails.")              \
-        X(DIAL_ADDRESSES, 32, "Addresses of one name that are tried.")                                                 \
-        X(BROKER_JOBS, 2048, "Dials, commands and relayed connections of one user. Further ones fail.")                \
-        X(DENY_RULES, 1000, "The administrator's deny rules.")                                                         \
-        X(TRUST_BYTES, 400 << 10, "All trusted CAs together, as PEM. With more, sbxd does not start or reload.")       \
+        X(SWAPPED_HEADERS, 4, "Headers of one request that hold a placeholder. A request with more is refused.")              \
+        X(SIGNED_BODY_BYTES, 64 << 20, "The body of an AWS request that does not state its hash. More is refused.")           \
+        X(UNMASKED_BYTES, 5, "A secret this short is not masked in responses, where it would occur by chance.")               \
+        X(SECRET_FETCH_SECONDS, 60, "A secret's command, or the refresh of a token. It is then stopped.")                     \
+        X(DIAL_SECONDS, 30, "Resolving a name and connecting to it, through a proxy too. It then fails.")                     \
+        X(DIAL_ADDRESSES, 32, "Addresses of one name that are tried.")                                                        \
+        X(BROKER_JOBS, 2048, "Dials, commands and relayed connections of one user. Further ones fail.")                       \
+        X(DENY_RULES, 1000, "The administrator's deny rules.")                                                                \
+        X(TRUST_BYTES, 400 << 10, "All trusted CAs together, as PEM. With more, sbxd does not start or reload.")              \
         X(AUDIT_PAGE_ROWS, 1000, "Rows in one answer of audit.list.")                                                         \
         X(IMAGE_BUILD_MINUTES, 120, "The build of an image. It is then stopped.")                                             \
         X(CA_FILE_BYTES, 4 << 20, "A file of CA certificates.")                                                               \

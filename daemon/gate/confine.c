@@ -1,4 +1,4 @@
-/* Namespaces, identity and resource limits: a gate that is taken over finds no file, no network and no privilege. */
+/* Namespaces, identity and resource limits: a gate that is taken over finds no file, no way out and no privilege. */
 #include "daemon/gate/confine.h"
 
 #include <grp.h>
@@ -13,7 +13,8 @@
 #include "proto/io.h"
 #include "proto/limits.h"
 
-#define DESCRIPTORS_MAX 1024
+/* A connection has two sockets, and at worst a pipe for each direction. */
+#define DESCRIPTORS_MAX (1024 + 6 * LIMIT_NETWORK_CONNECTIONS)
 
 static int limit_resources(Error *error) {
         /* Counted from what is mapped already, which depends on the libraries and on how the program was built. */
@@ -45,7 +46,7 @@ static int limit_resources(Error *error) {
 }
 
 static int enter_empty_world(Error *error) {
-        if (unshare(CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
+        if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0)
                 return error_system(error, errno, "cannot make namespaces");
 
         /* Any folder can carry the new root, and /proc is sure to exist. */
@@ -71,6 +72,10 @@ static int drop_privileges(uid_t uid, Error *error) {
             prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0)
                 return error_system(error, errno, "cannot give up privileges");
         return 0;
+}
+
+int confine_to_no_network(Error *error) {
+        return unshare(CLONE_NEWNET) < 0 ? error_system(error, errno, "cannot make a network namespace") : 0;
 }
 
 int confine_process(uid_t uid, Error *error) {

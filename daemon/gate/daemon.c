@@ -1,5 +1,8 @@
 /* The connection from sbxd, and the methods that it calls. */
+#include "daemon/gate/credentials/credentials.h"
 #include "daemon/gate/gate.h"
+#include "daemon/gate/net/network.h"
+#include "daemon/gate/net/policy.h"
 #include "proto/guest.h"
 #include "proto/limits.h"
 
@@ -20,6 +23,7 @@ static int gate_hello(RpcCall *call, const void *params, json_t **result, Error 
                                        "connected", gate->guest != NULL));
         gate->daemon_ready = true;
         questions_send(gate);
+        reports_send(gate->reports);
         return RPC_LATER;
 }
 
@@ -106,9 +110,20 @@ static int session_attach(RpcCall *call, const void *params, json_t **result, Er
         return 0;
 }
 
+/* sbxd kills a gate that refuses a policy, so an old one never stays in force. */
+static int policy_set(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Gate *gate = rpc_call_userdata(call);
+        policy_free(gate->policy);
+        gate->policy = policy_new(params, rpc_call_params(call));
+        network_apply_policy(gate->network);
+        credentials_forget(gate);
+        return 0;
+}
+
 static const RpcMethod methods[] = {
         { "gate.hello", gate_hello, hello_fields, sizeof(Hello) },
         { "channel.connect", channel_connect },
+        { "policy.set", policy_set, policy_fields, sizeof(Policy) },
         { "guest.call", guest_call, guest_call_fields, sizeof(GuestCall) },
         { "session.attach", session_attach, attach_fields, sizeof(Attach) },
         { 0 },
@@ -117,6 +132,7 @@ static const RpcMethod methods[] = {
 static void daemon_drop(Gate *gate) {
         gate->daemon_ready = false;
         rpc_peer_free(ptr_move(&gate->daemon));
+        connections_advance(gate->network);
 }
 
 static void on_closed(RpcPeer *peer, const Error *why) {

@@ -21,6 +21,13 @@ static const RpcField folder_request_fields[] = {
         { 0 },
 };
 
+static const RpcField network_request_fields[] = {
+        { "session", RPC_NAME, RPC_OPTIONAL },
+        { "rule", RPC_STRING, RPC_REQUIRED, .max = LIMIT_RULE_BYTES },
+        { "reason", RPC_GUEST_TEXT, RPC_OPTIONAL, .max = LIMIT_REASON_BYTES },
+        { 0 },
+};
+
 static const RpcField sandbox_status_fields[] = {
         { "session", RPC_NAME, RPC_OPTIONAL },
         { 0 },
@@ -32,7 +39,7 @@ static const RpcField session_ended_fields[] = {
         { 0 },
 };
 
-static int folder_request(RpcCall *call, const void *params, json_t **result, Error *error) {
+static int ask_user(RpcCall *call, const void *params, json_t **result, Error *error) {
         return question_ask(rpc_call_userdata(call), call, true, error);
 }
 
@@ -48,7 +55,8 @@ static int session_ended(RpcCall *call, const void *params, json_t **result, Err
 }
 
 static const RpcMethod methods[] = {
-        { "folder.request", folder_request, folder_request_fields, sizeof(Scratch) },
+        { "folder.request", ask_user, folder_request_fields, sizeof(Scratch) },
+        { "network.request", ask_user, network_request_fields, sizeof(Scratch) },
         { "sandbox.status", sandbox_status, sandbox_status_fields, sizeof(Scratch) },
         { "session.ended", session_ended, session_ended_fields, sizeof(Scratch) },
         { 0 },

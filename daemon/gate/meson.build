@@ -5,6 +5,7 @@ gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'questi
 gate_dependencies = [proto, libseccomp]
 subdir('http')
 subdir('credentials')
+subdir('net')
 
 gate = declare_dependency(link_with: static_library('gate', gate_sources, dependencies: gate_dependencies),
                           dependencies: gate_dependencies)

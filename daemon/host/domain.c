@@ -11,7 +11,7 @@
 /* Slots cannot be added to a running VM. A revoked share keeps its slot until the guest lets go, hence the margin. */
 #define BRIDGES 2
 #define SLOTS_PER_BUS 31
-#define FIXED_DEVICES (7 + BRIDGES)
+#define FIXED_DEVICES (8 + BRIDGES)
 _Static_assert((BRIDGES + 1) * SLOTS_PER_BUS - FIXED_DEVICES >= LIMIT_GRANTS + 16, "too few slots for shares");
 
 typedef struct Xml {
@@ -165,6 +165,19 @@ static void write_transport(Xml *xml, const DomainSpec *spec) {
         xml_close(xml);
 }
 
+static void write_network_card(Xml *xml, const DomainSpec *spec) {
+        scoped_free char *mtu = xasprintf("%d", GUEST_MTU);
+        xml_open(xml, "interface", "type", "ethernet");
+        xml_empty(xml, "mac", "address", GUEST_MAC);
+        xml_empty(xml, "target", "dev", spec->tap, "managed", "no");
+        xml_empty(xml, "model", "type", "virtio");
+        /* Not vhost, which would have the host's kernel read the guest's rings. sbx-net needs more than one queue. */
+        xml_empty(xml, "driver", "name", "qemu", "queues", "2");
+        xml_empty(xml, "mtu", "size", mtu);
+        xml_empty(xml, "rom", "enabled", "no");
+        xml_close(xml);
+}
+
 static void write_devices(Xml *xml, const DomainSpec *spec) {
         xml_open(xml, "devices");
         xml_empty(xml, "controller", "type", "usb", "model", "none");
@@ -175,6 +188,7 @@ static void write_devices(Xml *xml, const DomainSpec *spec) {
         }
         write_disk(xml, spec->root_disk, spec->image_disk, DOMAIN_TARGET_ROOT, GUEST_DISK_ROOT);
         write_transport(xml, spec);
+        write_network_card(xml, spec);
 
         xml_open(xml, "serial", "type", "unix");
         xml_empty(xml, "source", "mode", "bind", "path", spec->console_socket);

@@ -13,6 +13,7 @@ typedef struct DomainSpec {
         uint64_t memory_bytes;
         const char *kernel, *initrd;
         const char *root_disk, *image_disk;
+        const char *tap;
         const char *console_socket;
         const char *channel_socket;  /* used without vsock */
         const char *security_module; /* one to opt out of, or NULL */

@@ -1,5 +1,7 @@
 host_sources = files(
+        'apt-mirror.c',
         'bounded-log.c',
+        'broker.c',
         'connection.c',
         'disks.c',
         'domain.c',
@@ -18,6 +20,7 @@ host_sources = files(
         'share.c',
         'virtiofsd.c',
         'vm-channel.c',
+        'vm-network.c',
         'vm-record.c',
         'vm.c',
         'vsock-listeners.c',
@@ -38,9 +41,14 @@ host = declare_dependency(
 install_data('image-build-core', install_dir: helper_dir, install_mode: 'rwxr-xr-x')
 unit_tests += [['image', [host]]]
 
-# The helpers are built from the few sources that they need, so that neither loads libvirt.
+# The helpers are built from the few sources that they need, so that none loads libvirt.
 executable('sbx-log', 'sbx-log/main.c', 'bounded-log.c',
            dependencies: proto,
+           install: true,
+           install_dir: helper_dir)
+
+executable('sbx-net', 'sbx-net/main.c', 'sbx-net/steering.c', 'sbx-net/tap.c',
+           dependencies: [proto, dependency('libnftables'), dependency('libnl-route-3.0', include_type: 'system')],
            install: true,
            install_dir: helper_dir)
 

@@ -12,8 +12,10 @@
 #include "daemon/host/domain.h"
 #include "daemon/host/host-private.h"
 #include "daemon/host/process.h"
+#include "daemon/host/vm-network.h"
 #include "proto/guest.h"
 #include "proto/io.h"
+#include "proto/log.h"
 
 #define GATE_SOCKET "gate.sock"
 #define GATE_RECORD "gate.pid"
@@ -115,6 +117,14 @@ static int gate_open_log(const Host *host, const Vm *vm, Error *error) {
 }
 
 static int gate_spawn(const Host *host, const Vm *vm, pid_t *pid, Error *error) {
+        scoped_fd namespace = -1;
+        scoped_fd names = -1;
+        int r = vm_network_open(host, vm, &namespace, &names, error);
+        if (r == -ESRCH) /* its sessions and folders are still of use */
+                log_warning("VM %s has no network until its sandbox is restarted", vm->id);
+        else if (r < 0)
+                return r;
+
         scoped_free char *socket_path = vm_path(host, vm, GATE_SOCKET);
         scoped_fd listener = unix_listen(socket_path, 0600, error);
         if (listener < 0)
@@ -126,10 +136,11 @@ static int gate_spawn(const Host *host, const Vm *vm, pid_t *pid, Error *error) 
         scoped_free char *program = helper_path(host, "sbx-gate"), *uid = xasprintf("%u", vm->uid + 1);
         scoped_free char *mark = gate_mark(vm);
         ProcessSetup setup = {
-                .argv = (const char *[]){ program, "--uid", uid, NULL },
+                .argv = (const char *[]){ program, "--uid", uid, namespace >= 0 ? "--network" : NULL, NULL },
                 .env = (const char *[]){ mark, NULL },
-                .fds = (int[]){ -1, -1, log, [GATE_LISTEN_FD] = listener },
-                .n_fds = GATE_LISTEN_FD + 1,
+                .fds = (int[]){ -1, -1, log, [GATE_LISTEN_FD] = listener, [GATE_NAMESPACE_FD] = namespace,
+                                [GATE_NAMES_FD] = names },
+                .n_fds = GATE_NAMES_FD + 1,
         };
         return process_spawn(&setup, pid, error);
 }

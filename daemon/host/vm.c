@@ -12,6 +12,7 @@
 #include "daemon/host/hypervisor.h"
 #include "daemon/host/process.h"
 #include "daemon/host/share.h"
+#include "daemon/host/vm-network.h"
 #include "proto/io.h"
 #include "proto/log.h"
 
@@ -32,14 +33,19 @@ int vm_watch(Host *host, const Vm *vm) {
         return access(record, F_OK) == 0 ? process_record_open(record) : qemu_search(vm, NULL);
 }
 
-static int record_qemu(const Host *host, const Vm *vm, Error *error) {
+static int take_over_qemu(const Host *host, const Vm *vm, int network, Error *error) {
         pid_t pid;
         scoped_fd pidfd = qemu_search(vm, &pid);
         if (pidfd < 0)
                 return error_set(error, EIO, "libvirt must run on this host and see the same processes as sbxd.",
                                  "cannot find the QEMU that libvirt started");
         scoped_free char *record = vm_path(host, vm, QEMU_RECORD);
-        return process_record_write(record, pid, error);
+        int r = process_record_write(record, pid, error);
+        if (r == 0)
+                r = vm_network_finish(network, pid, error);
+        if (r == 0 && process_wait(pidfd, 0))
+                return error_set(error, EIO, NULL, "QEMU ended as soon as it had started");
+        return r;
 }
 
 int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, int trimmed, uid_t uid, Error *error) {
@@ -63,7 +69,7 @@ int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, in
 
 static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const char *console, Error *error) {
         scoped_free char *disk = disks_path(host, boot->disks_id, DISK_FILE_ROOT);
-        scoped_free char *channel = vm_path(host, vm, VM_CHANNEL_SOCKET);
+        scoped_free char *channel = vm_path(host, vm, VM_CHANNEL_SOCKET), *tap = vm_tap_name(vm);
         DomainSpec spec = {
                 .vm = vm,
                 .gid = vm->kvm ? kvm_group(vm->uid) : vm->uid,
@@ -73,6 +79,7 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
                 .initrd = boot->initrd,
                 .root_disk = disk,
                 .image_disk = boot->image->root,
+                .tap = tap,
                 .console_socket = console,
                 .channel_socket = channel,
         };
@@ -88,9 +95,12 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
 
 int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {
         scoped_free char *console_path = vm_path(host, vm, "qemu/console.sock");
+        scoped_fd network = vm_network_begin(host, vm, error);
+        if (network < 0)
+                return network;
         int r = create_domain(host, vm, boot, console_path, error);
         if (r == 0)
-                r = record_qemu(host, vm, error);
+                r = take_over_qemu(host, vm, network, error);
         if (r < 0)
                 return r;
 
@@ -131,9 +141,10 @@ void vm_kill(Host *host, const Vm *vm) {
                 log_warning("%s", error.message);
 
         /* QEMU goes first, so that nobody sees a live VM lose its helpers. All are signalled before any is awaited. */
-        scoped_free int *pidfds = xcalloc(n_shares + 2, sizeof(int));
+        scoped_free int *pidfds = xcalloc(n_shares + 3, sizeof(int));
         pidfds[count++] = vm_watch(host, vm);
         pidfds[count++] = gate_watch(host, vm);
+        pidfds[count++] = vm_network_watch(host, vm);
         for (size_t i = 0; i < n_shares; i++)
                 pidfds[count++] = share_watch(host, vm, shares[i]);
         for (size_t i = 0; i < count; i++)

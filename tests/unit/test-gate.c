@@ -8,6 +8,7 @@
 
 #include "daemon/gate/confine.h"
 #include "daemon/gate/gate.h"
+#include "daemon/gate/net/network.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
 #include "tests/unit/loop.h"
@@ -94,6 +95,8 @@ static int setup(void **state) {
         base = event_base_new();
         world = (struct World){ .gate.base = base, .client = -1, .client_input = evbuffer_new() };
         TAILQ_INIT(&world.gate.questions);
+        world.gate.reports = reports_new(&world.gate);
+        world.gate.network = network_new(&world.gate, NULL);
         start_sbxd();
         int fds[2];
         socket_pair(fds);
@@ -112,6 +115,8 @@ static int teardown(void **state) {
         assert_int_equal(world.gate.n_questions, 0);
         if (world.gate.resume)
                 event_free(world.gate.resume);
+        network_free(world.gate.network);
+        reports_free(world.gate.reports);
         evbuffer_free(world.client_input);
         event_base_loop(base, EVLOOP_NONBLOCK);
         event_base_free(base);
@@ -305,9 +310,9 @@ static void filter_allows_talking_and_kills_for_dialling_opening_or_running(void
         assert_int_equal(status_after_filtered_call(SYS_sendmsg, 0, MSG_FASTOPEN, 0), SIGSYS);
         assert_int_equal(status_after_filtered_call(SYS_mmap, 0, PROT_READ, 0), 0);
         assert_int_equal(status_after_filtered_call(SYS_mmap, 0, PROT_EXEC, 0), SIGSYS);
-        static const long forbidden[] = { SYS_socket, SYS_connect,  SYS_bind,    SYS_listen,
-                                          SYS_sendto, SYS_sendmmsg, SYS_accept4, SYS_openat,
-                                          SYS_execve, SYS_ioctl,    SYS_tgkill,  SYS_io_uring_setup };
+        static const long forbidden[] = { SYS_socket, SYS_connect,  SYS_bind,       SYS_listen,
+                                          SYS_sendto, SYS_sendmmsg, SYS_setsockopt, SYS_openat,
+                                          SYS_execve, SYS_ioctl,    SYS_tgkill,     SYS_io_uring_setup };
         for (size_t i = 0; i < N_ELEMENTS(forbidden); i++)
                 assert_int_equal(status_after_filtered_call(forbidden[i], 0, 0, 0), SIGSYS);
 }

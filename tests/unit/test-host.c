@@ -48,6 +48,7 @@ static char *example_domain(bool kvm, bool vsock, const char *security_module) {
                 .initrd = "/s/initrd",
                 .root_disk = "/s/a\"b'<&.qcow2",
                 .image_disk = "/i/root.ext4",
+                .tap = "sbx0123456789ab",
                 .console_socket = "/s/console",
                 .channel_socket = "/s/channel",
                 .security_module = security_module,

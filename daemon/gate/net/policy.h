@@ -4,15 +4,17 @@
 #include "proto/rule.h"
 #include "proto/schema.h"
 
+typedef struct PolicyCa {
+        const char *certificate, *key;
+} PolicyCa;
+
 typedef struct Policy {
         json_t *source; /* owns all below */
         bool offline;
         json_t *rules;   /* [{host, port, lan, methods, paths}], for proto/rule.h. Each list may be NULL for none. */
         json_t *deny;    /* [{host, port}] */
         json_t *secrets; /* [{name, kind, placeholder, hosts: [{host, port}], issued_tokens}] */
-        struct {
-                const char *certificate, *key;
-        } ca;
+        PolicyCa ca;
         const char *trust;
 } Policy;
 
@@ -23,10 +25,15 @@ typedef struct Passage {
         bool spliced;
 } Passage;
 
-int policy_new(json_t *params, Policy **policy, Error *error);
+extern const RpcField policy_fields[];
+
+/* `decoded` came from `source`, by policy_fields. */
+Policy *policy_new(const Policy *decoded, json_t *source);
 void policy_free(Policy *policy);
 
 /* Whether the host has a secret, or a rule with methods or paths. */
 bool policy_needs_inspection(const Policy *policy, const char *host, uint16_t port);
 /* Why an open connection must end, or NULL if it may go on. `policy` may be NULL, which lets nothing pass. */
 const char *policy_objection(const Policy *policy, const char *host, uint16_t port, Passage passage);
+/* Whether a rule matches the host, on any port. `policy` may be NULL. */
+bool policy_names_host(const Policy *policy, const char *host);
