@@ -92,7 +92,8 @@ def channels_closed(daemon):
 def test_gate_has_a_uid_of_its_own_and_no_privilege(daemon, box, neighbour):
     gate = status(gate_of(box))
     assert len(set(gate["Uid"] + gate["Gid"])) == 1 and gate["Groups"] == []
-    others = set(daemon.processes()) - set(daemon.processes("sbx-log")) - {gate_of(box)}  # its log's writer shares it
+    # The writer of its log and the holder of its namespace share it.
+    others = set(daemon.processes()) - {gate_of(box), *daemon.processes("sbx-log"), *daemon.processes("sbx-net")}
     assert len(others) >= 4 and gate["Uid"][0] not in {uid for pid in others for uid in status(pid)["Uid"]}
     assert {int(gate[name][0], 16) for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")} == {0}
     assert gate["NoNewPrivs"] == ["1"]
