@@ -288,6 +288,40 @@ static void a_body_too_long_to_collect_is_refused(void **state) {
         assert_string_equal(heard(rig.origin), "");
 }
 
+static void collected_bodies_share_one_limit(void **state) {
+        static const char head[] = POST("/collect", "Content-Length: 999999999\r\n");
+        struct {
+                Proxy *proxy;
+                int guest[2], origin[2];
+        } others[LIMIT_HTTP_HELD_BYTES / COLLECTED_MAX_BYTES];
+        start();
+        for (size_t i = 0; i < N_ELEMENTS(others); i++) {
+                socket_pair(others[i].guest);
+                socket_pair(others[i].origin);
+                others[i].proxy = proxy_start(&(ProxyOptions){ .base = rig.base,
+                                                               .host = "origin.test",
+                                                               .port = 80,
+                                                               .guest_fd = others[i].guest[1],
+                                                               .origin_fd = others[i].origin[1],
+                                                               .sniffed = head,
+                                                               .sniffed_size = strlen(head) });
+                assert_int_equal(fill(others[i].guest[0], COLLECTED_MAX_BYTES), COLLECTED_MAX_BYTES);
+        }
+
+        pass_up(POST("/", "Content-Length: 3\r\n") "abc");
+        pass_down(OK);
+        say(rig.guest, head);
+        fill(rig.guest, MIB);
+        assert_holds(heard(rig.guest), "HTTP/1.1 503");
+        assert_fault("too many request bodies");
+
+        for (size_t i = 0; i < N_ELEMENTS(others); i++) {
+                proxy_free(others[i].proxy);
+                close(others[i].guest[0]);
+                close(others[i].origin[0]);
+        }
+}
+
 int main(void) {
         signal(SIGPIPE, SIG_IGN);
         const struct CMUnitTest tests[] = {
@@ -310,6 +344,7 @@ int main(void) {
                 RIG_TEST(an_upgrade_to_http2_is_not_offered),
                 RIG_TEST(a_side_that_does_not_read_stops_the_other),
                 RIG_TEST(a_body_too_long_to_collect_is_refused),
+                RIG_TEST(collected_bodies_share_one_limit),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -60,9 +60,11 @@ static const Frame *next(int fd, uint8_t type) {
 
 static const Frame *expect(int fd, uint8_t type, uint32_t stream) {
         const Frame *frame = next(fd, type);
-        if (!frame)
+        if (!frame) {
                 fail_msg("no frame of type %u came", type);
-        assert_int_equal(frame ? frame->stream : 0, stream);
+                abort();
+        }
+        assert_int_equal(frame->stream, stream);
         return frame;
 }
 
@@ -255,7 +257,7 @@ static void rapid_resets_end_the_connection(void **state) {
 
 static void resets_after_the_response_are_not_rapid(void **state) {
         start();
-        for (uint32_t stream = 1; stream < 4 * LIMIT_HTTP2_RESETS; stream += 2) {
+        for (uint32_t stream = 1; stream < 8 * LIMIT_HTTP2_RESETS; stream += 2) {
                 ask(stream, END);
                 send_headers(rig.origin, stream, stream & 2 ? END : 0, FIELDS(":status", "200"));
                 expect(rig.guest, NGHTTP2_HEADERS, stream);

@@ -321,6 +321,10 @@ static void side_open(Side *side, const nghttp2_settings_entry *settings, size_t
         nghttp2_option_set_no_closed_streams(options, 1);
         nghttp2_option_set_peer_max_concurrent_streams(options, LIMIT_HTTP2_STREAMS);
         nghttp2_option_set_max_send_header_block_length(options, (size_t)4 * LIMIT_HTTP_HEAD_BYTES);
+#ifdef HAVE_NGHTTP2_RESET_LIMIT
+        /* Its own limit counts the resets of finished streams too. */
+        nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
+#endif
         (is_guest(side) ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(&side->session, callbacks, side,
                                                                                      options);
         nghttp2_option_del(options);

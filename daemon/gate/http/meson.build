@@ -20,6 +20,13 @@ if not llhttp.found()
                 dependencies: llhttp_headers)
 endif
 
+nghttp2 = dependency('libnghttp2', version: '>= 1.43')
+# Distributions have added this to older versions.
+if cc.has_function('nghttp2_option_set_stream_reset_rate_limit', prefix: '#include <nghttp2/nghttp2.h>',
+                   dependencies: nghttp2)
+        nghttp2 = declare_dependency(compile_args: '-DHAVE_NGHTTP2_RESET_LIMIT', dependencies: nghttp2)
+endif
+
 gate_head = declare_dependency(sources: files('head.c'), dependencies: proto)
 
 # These call credentials/exchange.h, which their unit test and fuzzer fill in themselves.
@@ -36,12 +43,7 @@ gate_http_sources = files(
         'tls.c',
         'wire.c',
 )
-gate_http_dependencies = [
-        proto,
-        llhttp,
-        dependency('libnghttp2', version: '>= 1.43'),
-        dependency('openssl', version: '>= 3.0'),
-]
+gate_http_dependencies = [proto, llhttp, nghttp2, dependency('openssl', version: '>= 3.0')]
 gate_http = declare_dependency(link_with: static_library('gate-http', gate_http_sources,
                                                          dependencies: gate_http_dependencies),
                                dependencies: gate_http_dependencies)

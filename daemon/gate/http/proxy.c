@@ -1,4 +1,5 @@
 /* The life of a proxied connection: the pump, deadlines, the share of memory, and an orderly end. */
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -137,7 +138,18 @@ static bool choose_plain_version(Proxy *proxy) {
         return true;
 }
 
+/* Buffers come and go with every piece of a body. By default their pages would go back to the kernel each time. */
+static void keep_freed_memory(void) {
+        static bool done;
+        if (done)
+                return;
+        done = true;
+        mallopt(M_MMAP_THRESHOLD, MIB);
+        mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+}
+
 Proxy *proxy_start(const ProxyOptions *options) {
+        keep_freed_memory();
         Proxy *proxy = xnew(Proxy);
         *proxy = (Proxy){
                 .site = { .gate = options->gate,
