@@ -1,5 +1,5 @@
 /* sbxd: reads its options, opens its state, and runs the loop until it is told to end. Sandboxes outlive it,
- * unless the signal is SIGPWR. */
+ * unless the signal is SIGPWR. SIGHUP reloads the settings. */
 #include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>
@@ -13,8 +13,10 @@
 #include "daemon/api/api.h"
 #include "daemon/core/adopt.h"
 #include "daemon/core/audit.h"
+#include "daemon/core/broker.h"
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/reload.h"
 #include "daemon/places.h"
 #include "proto/log.h"
 
@@ -35,11 +37,10 @@ static const char usage[] = "Usage: sbxd [--config FILE] [--socket PATH] [--stat
 static struct {
         const char *config_path;
         Places places;
-        Config config;
         HostSettings host_settings;
         Daemon daemon;
         Server *server;
-        struct event *signals[3], *drain;
+        struct event *signals[3], *hang_up, *drain;
         uint64_t drain_deadline;
         bool powering_off;
 } self;
@@ -100,13 +101,14 @@ static void process_prepare(void) {
         }
         umask(022);
         signal(SIGPIPE, SIG_IGN);
+        signal(SIGHUP, SIG_IGN); /* until there is a loop to reload in */
         mallopt(M_ARENA_MAX, 2); /* tasks are many threads, of which few run at once */
         json_object_seed(0);
 }
 
 /* Lets changes that have begun come to their end, within reason. The next sbxd copes with any that have not. */
 static void on_drain(evutil_socket_t fd, short what, void *userdata) {
-        bool busy = tasks_off_loop() > 0;
+        bool busy = tasks_off_loop() > 0 || brokers_are_refreshing(&self.daemon);
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &self.daemon.sandboxes, link)
                 busy |= sandbox->locked || sandbox->stoppers > 0 || (self.powering_off && sandbox->machine);
@@ -146,6 +148,11 @@ static void on_signal(evutil_socket_t number, short what, void *userdata) {
         timer_arm(self.drain, DRAIN_CHECK_MS);
 }
 
+static void on_hang_up(evutil_socket_t number, short what, void *userdata) {
+        if (self.server)
+                reload_in_background(&self.daemon);
+}
+
 static int loop_open(Error *error) {
         static const int endings[] = { SIGTERM, SIGINT, SIGPWR };
         struct event_base *base = self.daemon.base = event_base_new();
@@ -157,22 +164,23 @@ static int loop_open(Error *error) {
                 self.signals[i] = must(evsignal_new(base, endings[i], on_signal, NULL));
                 event_add(self.signals[i], NULL);
         }
+        self.hang_up = must(evsignal_new(base, SIGHUP, on_hang_up, NULL));
+        event_add(self.hang_up, NULL);
         return tasks_open(base, error);
 }
 
 static int daemon_open(Error *error) {
         Daemon *daemon = &self.daemon;
-        daemon->config = &self.config;
         TAILQ_INIT(&daemon->sandboxes);
         self.host_settings = (HostSettings){
                 .state_dir = self.places.state_dir,
                 .image_dir = self.places.image_dir,
                 .helper_dir = self.places.helper_dir,
-                .libvirt_uri = self.config.libvirt_uri,
-                .accelerator = self.config.accelerator,
-                .transport = self.config.transport,
-                .first_uid = (uid_t)self.config.first_uid,
-                .n_uids = (uid_t)self.config.n_uids,
+                .libvirt_uri = daemon->config->libvirt_uri,
+                .accelerator = daemon->config->accelerator,
+                .transport = daemon->config->transport,
+                .first_uid = (uid_t)daemon->config->first_uid,
+                .n_uids = (uid_t)daemon->config->n_uids,
         };
 
         scoped_free char *database = xasprintf("%s/sbxd.db", self.places.state_dir);
@@ -181,14 +189,18 @@ static int daemon_open(Error *error) {
                 r = host_open(&self.host_settings, &daemon->host, error);
         if (r == 0)
                 r = loop_open(error);
-        return r < 0 ? r : daemon_adopt(daemon, error);
+        if (r == 0)
+                r = daemon_adopt(daemon, error);
+        if (r == 0)
+                brokers_adopt(daemon);
+        return r;
 }
 
 static int run(Error *error) {
         if (geteuid() != 0)
                 return error_set(error, EACCES, "Start it with sudo.", "sbxd must run as root");
 
-        int r = config_load(self.config_path, &self.config, error);
+        int r = reload_open(&self.daemon, self.config_path, error);
         if (r == 0)
                 r = places_claim(&self.places, error);
         if (r == 0)
@@ -196,7 +208,7 @@ static int run(Error *error) {
         if (r < 0)
                 return r;
 
-        int listen_fd = places_listen(&self.places, self.config.socket_group, error);
+        int listen_fd = places_listen(&self.places, self.daemon.config->socket_group, error);
         if (listen_fd < 0)
                 return listen_fd;
         self.server = server_new(&self.daemon, listen_fd);

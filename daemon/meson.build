@@ -1,4 +1,5 @@
 subdir('gate')
+subdir('broker')
 subdir('host')
 
 store_dependencies = [proto, dependency('sqlite3', version: '>= 3.35')]
@@ -16,6 +17,7 @@ core_sources = files(
         'core/adopt.c',
         'core/audit.c',
         'core/authority.c',
+        'core/broker.c',
         'core/config.c',
         'core/daemon.c',
         'core/folder-policy.c',
@@ -34,6 +36,7 @@ core_sources = files(
         'core/network.c',
         'core/preset.c',
         'core/remedy.c',
+        'core/reload.c',
         'core/request.c',
         'core/rule-list.c',
         'core/sandbox-settings.c',
@@ -46,6 +49,7 @@ core_sources = files(
         'core/session.c',
         'core/start.c',
         'core/task.c',
+        'core/trust.c',
 )
 core = declare_dependency(
         link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),
@@ -69,3 +73,4 @@ executable('sbxd', 'main.c', 'places.c', api_sources,
            install: true)
 
 unit_tests += [['folder-policy', [core]], ['store', [core]], ['task', [core]]]
+unit_tests += [['remedy', [core]], ['rule-list', [core]], ['seal', [core]], ['secret-catalogue', [core]]]

@@ -1,6 +1,10 @@
 /* Methods about sbxd itself and about the connection. */
 #include "daemon/api/api.h"
+#include "daemon/core/broker.h"
+#include "daemon/core/reload.h"
+#include "daemon/core/trust.h"
 #include "daemon/host/doctor.h"
+#include "proto/rule.h"
 
 typedef struct Hello {
         uint64_t version;
@@ -48,16 +52,68 @@ static int discover(RpcCall *call, const void *params, json_t **result, Error *e
         return 0;
 }
 
-static int doctor(RpcCall *call, const void *params, json_t **result, Error *error) {
-        Daemon *daemon = api_client(call)->daemon;
-        json_t *checks = off_loop(host_doctor(daemon->host, &daemon->config->image));
+typedef struct Doctor {
+        const char *host;
+} Doctor;
+
+static const RpcField doctor_fields[] = {
+        { "host", RPC_STRING, RPC_OPTIONAL, offsetof(Doctor, host),
+          "HOST or HOST:PORT. Checks, as the caller, each hop on the way there, and nothing else. Default port: 443.",
+          1, LIMIT_RULE_BYTES },
+        { 0 },
+};
+
+static void check_add(json_t *checks, const char *name, const char *status, const char *detail, const char *hint) {
+        json_array_append_new(
+                checks, json_pack("{ss ss ss ss}", "name", name, "status", status, "detail", detail, "hint", hint));
+}
+
+static json_t *check_this_host(Client *client) {
+        Daemon *daemon = client->daemon;
+        ImageSource source = daemon->config->image;
+        json_t *checks = off_loop(host_doctor(daemon->host, &source));
         if (daemon->kvm_is_broken)
-                json_array_append_new(checks,
-                                      json_pack("{ss ss ss ss}", "name", "kvm-guest", "status", "warning", "detail",
-                                                "KVM is offered, but a guest came up only under emulation", "hint",
-                                                "sbxd's log says why. Restart sbxd to try KVM again."));
+                check_add(checks, "kvm-guest", "warning", "KVM is offered, but a guest came up only under emulation",
+                          "sbxd's log says why. Restart sbxd to try KVM again.");
+
+        const Trust *trust = daemon->trust;
+        scoped_free char *count = xasprintf("%zu CAs", trust->n_certificates);
+        if (trust->problem.code)
+                check_add(checks, "trust", "failed", trust->problem.message, trust->problem.hint);
+        else
+                check_add(checks, "trust", "ok", count, "");
+        broker_check(daemon, &client->owner, NULL, 0, checks);
+        return checks;
+}
+
+static int doctor(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        const char *host = ((const Doctor *)params)->host;
+        if (!host) {
+                *result = json_pack("{so}", "checks", check_this_host(client));
+                return 0;
+        }
+
+        HostPattern target;
+        if (host_pattern_parse(host, &target, NULL) < 0 || !host_is_valid(target.host))
+                return error_set(error, EINVAL, "Write it like example.com or example.com:8443.", "'%s' is not a host",
+                                 host);
+        json_t *checks = must(json_array());
+        broker_check(client->daemon, &client->owner, target.host, target.port ? target.port : 443, checks);
         *result = json_pack("{so}", "checks", checks);
         return 0;
+}
+
+static int reload_settings(RpcCall *call, const void *params, json_t **result, Error *error) {
+        Client *client = api_client(call);
+        if (client->owner.uid != 0)
+                return error_set(error, EACCES, "Run it with sudo.", "only root can reload the settings");
+
+        json_t *needs_restart = NULL;
+        int r = reload(client->daemon, &needs_restart, error);
+        if (r == 0)
+                *result = json_pack("{so}", "needs_restart", needs_restart);
+        return r;
 }
 
 typedef struct Subscribe {
@@ -119,8 +175,12 @@ const RpcMethod daemon_methods[] = {
           "`version` and `daemon_version`." },
         { "rpc.discover", discover, NULL, 0, "Describes the protocol.",
           "An OpenRPC document, with the limits under `x-limits`." },
-        { "daemon.doctor", doctor, NULL, 0, "Checks what the host has and lacks.",
+        { "daemon.doctor", doctor, doctor_fields, sizeof(Doctor),
+          "Checks what the host has and lacks, or the way to another.",
           "`checks`, each with `name`, `status` (`ok`, `warning` or `failed`), `detail` and `hint`." },
+        { "daemon.reload", reload_settings, NULL, 0,
+          "Reads the administrator's settings and CAs again. Only for root. After an error the old ones stay.",
+          "`needs_restart`: the changed keys that take effect only when sbxd starts." },
         { "events.subscribe", subscribe, subscribe_fields, sizeof(Subscribe),
           "Sends the caller's events as `event` notifications. Replaces an earlier subscription.", "Nothing." },
         { "events.unsubscribe", unsubscribe, NULL, 0, "Ends the subscription.", "Nothing." },

@@ -3,7 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/host/apt-mirror.h"
+#include "proto/limits.h"
 #include "proto/log.h"
+#include "proto/rule.h"
 #include "proto/yaml.h"
 
 #define MINUTE_MS UINT64_C(60000)
@@ -16,6 +19,7 @@
 typedef struct ConfigFile {
         Config config;
         json_t *no_proxy;
+        const char *any_mirror;
 } ConfigFile;
 
 #define AT(member) offsetof(ConfigFile, config.member)
@@ -33,6 +37,15 @@ static const RpcField uid_range_fields[] = {
         { 0 },
 };
 
+#define MIRROR(preset) \
+        { preset, RPC_STRING, RPC_OPTIONAL, 0, "Its URL.", 1, URL_MAX }
+
+/* Only checked by this table. Config keeps the object as it is. */
+static const RpcField mirror_fields[] = {
+        MIRROR("cargo"), MIRROR("docker"), MIRROR("github"), MIRROR("go"),
+        MIRROR("maven"), MIRROR("npm"),    MIRROR("pypi"),   { 0 },
+};
+
 static const RpcField word = { .type = RPC_STRING, .min = 1, .max = 4096 };
 static const RpcField file = { .type = RPC_PATH };
 static const char *const accelerators[] = { "auto", "kvm", "emulation", NULL };
@@ -45,6 +58,9 @@ static const RpcField config_fields[] = {
         { "no_proxy", RPC_LIST, RPC_OPTIONAL, offsetof(ConfigFile, no_proxy), "Hosts reached without it.", 0, 256,
           .item = &word },
         { "ca_files", RPC_LIST, RPC_OPTIONAL, AT(image.ca_files), "Further CAs.", 0, 256, .item = &file },
+        { "deny", RPC_LIST, RPC_OPTIONAL, AT(deny), "What no sandbox reaches.", 0, LIMIT_DENY_RULES, .item = &word },
+        { "mirrors", RPC_OBJECT, RPC_OPTIONAL, offsetof(ConfigFile, any_mirror), "Of presets.",
+          .fields = mirror_fields },
         { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, 1000, .item = &word },
         { "socket_group", RPC_STRING, RPC_OPTIONAL, AT(socket_group), "Who may use the socket.", 1, 255 },
         { "libvirt_uri", RPC_STRING, RPC_OPTIONAL, AT(libvirt_uri), "In place of the embedded driver.", 1, URL_MAX },
@@ -84,6 +100,12 @@ static int check_url(const Settings *settings, const char *field, const char *ur
                               "has a space or another character that cannot stand there in a URL");
         if (host_length == 0 || host[host_length - 1] == '@')
                 return refuse(settings, field, error, NULL, "names no host");
+
+        const char *login_end = strrchr(host, '@'), *start = login_end ? login_end + 1 : host;
+        scoped_free char *authority = xasprintf("%.*s", (int)(host + host_length - start), start);
+        HostPattern pattern;
+        if (authority[0] == '*' || host_pattern_parse(authority, &pattern, NULL) < 0)
+                return refuse(settings, field, error, NULL, "has a host or a port that is not valid");
         return 0;
 }
 
@@ -97,6 +119,33 @@ static int check_packages(const Settings *settings, const json_t *packages, Erro
                         return refuse(settings, field, error, "List lower-case names, like this: [htop, make]",
                                       "'%.100s' is not the name of a Debian package", name);
                 }
+        }
+        return 0;
+}
+
+static int check_deny(const Settings *settings, const json_t *deny, Error *error) {
+        for (size_t i = 0; i < json_array_size(deny); i++) {
+                const char *text = json_string_value(json_array_get(deny, i));
+                scoped_free char *field = xasprintf("deny[%zu]", i);
+                HostPattern pattern;
+                if (text[0] == '@')
+                        return refuse(settings, field, error, "List its hosts, which `sbxctl presets` shows.",
+                                      "a preset cannot be denied");
+                if (host_pattern_parse(text, &pattern, error) < 0)
+                        return refuse(settings, field, error,
+                                      "Write it like example.com, \"*.example.com\" or 192.0.2.1:22.", "%s",
+                                      error->message);
+        }
+        return 0;
+}
+
+static int check_mirrors(const Settings *settings, json_t *mirrors, Error *error) {
+        const char *preset;
+        json_t *url;
+        json_object_foreach(mirrors, preset, url) {
+                scoped_free char *field = xasprintf("mirrors.%s", preset);
+                if (check_url(settings, field, json_string_value(url), error) < 0)
+                        return -EINVAL;
         }
         return 0;
 }
@@ -140,10 +189,12 @@ static const char *join_hosts(json_t *document, const json_t *hosts) {
 }
 
 static int check(const Settings *settings, Config *config, Error *error) {
+        config->mirrors = json_object_get(settings->document, "mirrors");
         if (check_url(settings, "mirror", config->image.mirror, error) < 0 ||
             check_url(settings, "security_mirror", config->image.security_mirror, error) < 0 ||
             check_url(settings, "proxy", config->image.proxy, error) < 0 ||
-            check_packages(settings, config->image.packages, error) < 0)
+            check_packages(settings, config->image.packages, error) < 0 ||
+            check_deny(settings, config->deny, error) < 0 || check_mirrors(settings, config->mirrors, error) < 0)
                 return -EINVAL;
         if (config->first_uid + config->n_uids - 1 > UID_MAX)
                 return refuse(settings, "uid_range", error, NULL, "must end at or below %d", UID_MAX);
@@ -176,6 +227,8 @@ int config_load(const char *path, Config *config, Error *error) {
 
         if (read.no_proxy)
                 read.config.image.no_proxy = join_hosts(settings->document, read.no_proxy);
+        read.config.apt_mirrors = apt_mirrors_find(&read.config.image);
+        json_object_set_new(settings->document, "apt_mirrors", read.config.apt_mirrors);
         read.config.document = json_incref(settings->document);
         *config = read.config;
         return 0;

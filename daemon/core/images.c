@@ -44,7 +44,8 @@ static void build_run(void *argument) {
         scoped(build_unref) ImageBuild *build = argument;
         Daemon *daemon = build->daemon;
         log_info("building the core image");
-        build->r = off_loop(image_core_build(daemon->host, &daemon->config->image, on_line, build, build->cancel_fd,
+        ImageSource source = daemon->config->image;
+        build->r = off_loop(image_core_build(daemon->host, &source, on_line, build, build->cancel_fd,
                                              &build->image, &build->error));
         if (build->r < 0)
                 log_error("%s", build->error.message);
@@ -70,7 +71,8 @@ static int build_begin(Daemon *daemon, Error *error) {
 }
 
 int images_ensure_core(Daemon *daemon, const Caller *caller, Sandbox *sandbox, Image *image, Error *error) {
-        int r = off_loop(image_core_find(daemon->host, &daemon->config->image, image, error));
+        ImageSource source = daemon->config->image;
+        int r = off_loop(image_core_find(daemon->host, &source, image, error));
         if (r != -ENOENT)
                 return r;
         r = daemon->build ? 0 : build_begin(daemon, error);

@@ -68,7 +68,8 @@ static void check_kernel(json_t *checks) {
 }
 
 static void check_helpers(json_t *checks, const char *folder) {
-        static const char *const helpers[] = { "sbx-agent", "sbx-gate", "sbx-log", "sbx-share", IMAGE_BUILDER };
+        static const char *const helpers[] = { "sbx-agent", "sbx-broker", "sbx-gate",   "sbx-log",
+                                               "sbx-net",   "sbx-share",  IMAGE_BUILDER };
         bool whole = true;
         for (size_t i = 0; i < N_ELEMENTS(helpers); i++) {
                 scoped_free char *path = xasprintf("%s/%s", folder, helpers[i]);

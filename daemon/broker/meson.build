@@ -1,0 +1,28 @@
+broker_sources = files(
+        'address.c',
+        'check.c',
+        'command.c',
+        'connect.c',
+        'dial.c',
+        'forward.c',
+        'job.c',
+        'oauth.c',
+        'relay.c',
+        'route.c',
+        'transfer.c',
+        'tunnel.c',
+)
+broker_dependencies = [
+        proto,
+        llhttp,
+        dependency('libcurl', version: '>= 7.80'),
+        dependency('openssl', version: '>= 3.0'),
+        dependency('threads'),
+]
+broker = declare_dependency(link_with: static_library('broker', broker_sources, dependencies: broker_dependencies),
+                            dependencies: broker_dependencies)
+
+executable('sbx-broker', 'confine.c', 'main.c', 'methods.c',
+           dependencies: [broker, dependency('libcap')],
+           install: true,
+           install_dir: helper_dir)
