@@ -22,9 +22,10 @@ static char *trimmed(const char *text, size_t length) {
 static int read_trimmed(const char *prompt, char **text, Error *error) {
         scoped_free char *raw = NULL;
         int r = secret_input_read(prompt, &raw, error);
-        if (r == 0)
-                *text = trimmed(raw, strlen(raw));
-        return r;
+        if (r < 0)
+                return r;
+        *text = trimmed(raw, strlen(raw));
+        return 0;
 }
 
 static int add_value(const char *name, json_t *params, Error *error) {
