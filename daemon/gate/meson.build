@@ -12,4 +12,4 @@ gate = declare_dependency(link_with: static_library('gate', gate_sources, depend
 
 executable('sbx-gate', 'main.c', dependencies: gate, install: true, install_dir: helper_dir)
 
-unit_tests += [['gate', [gate]]]
+unit_tests += [['gate', [gate]], ['net-connections', [gate]], ['net-parsers', [gate]]]

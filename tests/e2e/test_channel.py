@@ -101,14 +101,15 @@ def test_gate_has_a_uid_of_its_own_and_no_privilege(daemon, box, neighbour):
     assert int(gate["Seccomp_filters"][0]) == int(status(daemon.pid)["Seccomp_filters"][0]) + 1
 
 
-def test_gate_sees_no_files_and_no_network(daemon, box):
+def test_gate_sees_no_files_and_only_its_guests_network(daemon, box):
     gate = Path(f"/proc/{gate_of(box)}")
     for namespace in ("mnt", "net", "ipc", "uts"):
         assert os.readlink(gate / "ns" / namespace) != os.readlink(f"/proc/{daemon.pid}/ns/{namespace}")
     assert os.listdir(gate / "root") == [] and os.listdir(gate / "cwd") == []
     (mount,) = (gate / "mountinfo").read_text().splitlines()
     assert "ro" in mount.split()[5].split(",")
-    assert "127.0.0.1" not in (gate / "net/fib_trie").read_text()
+    devices = sorted(line.split(":")[0].strip() for line in (gate / "net/dev").read_text().splitlines()[2:])
+    assert [name[:3] for name in devices if name == "lo" or name.startswith("sbx")] == ["lo", "sbx"]
     for fd in (gate / "fd").iterdir():
         assert os.readlink(fd).startswith(("socket:", "pipe:", "anon_inode:", "/dev/null"))
 

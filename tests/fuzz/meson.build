@@ -1,0 +1,24 @@
+# [NAME, sources, dependencies] for each fuzz-NAME.c. Its first inputs are the files in seeds/NAME.
+fuzzers = [
+        ['dns', gate_dns_sources, [proto]],
+        ['echo', [], [gate_credentials, gate_head]],
+        ['http', [], [gate_http]],
+        ['request', [], [gate_credentials, gate_head]],
+        ['sniff', gate_sniff_sources, [proto]],
+]
+
+fuzz_targets = []
+foreach fuzzer : fuzzers
+        name = 'fuzz-' + fuzzer[0]
+        if get_option('fuzzers')
+                fuzz_targets += executable(name, name + '.c', fuzzer[1],
+                                           dependencies: fuzzer[2],
+                                           link_args: '-fsanitize=fuzzer')
+        else
+                # Never built. It tells clang-tidy how the file is compiled.
+                static_library(name, name + '.c', dependencies: fuzzer[2], build_by_default: false)
+        endif
+endforeach
+if get_option('fuzzers')
+        alias_target('fuzzers', fuzz_targets)
+endif
