@@ -17,7 +17,7 @@ static void print_row(const json_t *row) {
                                          : xasprintf("  (%s)", detail);
 
         /* What a guest can choose comes last, where it cannot pass for another column. */
-        print_line("%4" PRIu64 "  %s  %-12s  %-9s  %-5s  %-8s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
+        print_line("%4" PRIu64 "  %s  %-12s  %-9s  %-5s  %-18s  by %-7s  %s%s%s", json_get_uint(row, "seq"),
                    text_of(row, "time"), *sandbox ? sandbox : "-", text_of(row, "gate"), text_of(row, "decision"),
                    text_of(row, "action"), *by ? by : "-", target, repeats, note);
 }

@@ -43,7 +43,7 @@ static void add_if_set(json_t *table, const char *title, const json_t *sandbox, 
 static void print_facts(const json_t *sandbox) {
         json_auto_t *table = json_array();
         scoped_free char *cpus = xasprintf("%" PRIu64, json_get_uint(sandbox, "cpus"));
-        scoped_free char *disk = xasprintf("%s used (root %s, home %s), limit %s",
+        scoped_free char *disk = xasprintf("%s used (root %s, home %s), each up to %s",
                                            size_format(json_get_uint(sandbox, "disk_bytes")).text,
                                            size_format(json_get_uint(sandbox, "root_disk_bytes")).text,
                                            size_format(json_get_uint(sandbox, "home_disk_bytes")).text,
