@@ -18,7 +18,8 @@ void error_format(Error *error, int code, const char *hint, const char *format, 
 void error_format_errno(Error *error, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 
 static inline int error_negative(int code) {
-        return code < 0 ? code : code > 0 ? -code : -EIO;
+        int negative = code > 0 ? -code : code;
+        return negative < 0 ? negative : -EIO;
 }
 
 /* Each returns the negative code. `code` may have either sign; `error` and `hint` may be NULL. */

@@ -87,17 +87,17 @@ int folder_policy_check(const FolderPolicy *policy, const char *path, Error *err
 
         scoped_free char *conventional = conventional_home(path), *slashed = xasprintf("%s/", path);
         const char *homes[] = { policy->home, conventional };
-        bool private = false;
+        bool sensitive = false;
         for (size_t i = 0; i < N_ELEMENTS(homes); i++) {
                 if (homes[i] && path_within(homes[i], path))
                         return error_set(error, EPERM, FORCE_HINT,
                                          "%s %s a home folder, with all its keys and settings", path,
                                          streq(homes[i], path) ? "is" : "contains");
-                private |= homes[i] && is_private_in(homes[i], path);
+                sensitive |= homes[i] && is_private_in(homes[i], path);
         }
         for (const char *const *name = private_names; *name; name++)
-        private |= strstr(slashed, *name) != NULL;
-        if (private)
+                sensitive |= strstr(slashed, *name) != NULL;
+        if (sensitive)
                 return error_set(error, EPERM, FORCE_HINT, "%s is a place for keys or personal settings", path);
         return 0;
 }
