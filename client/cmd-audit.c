@@ -16,7 +16,7 @@ static void print_row(const json_t *row, bool with_remedy) {
                                          : xasprintf("  (%s)", detail);
 
         /* What a guest can choose comes last, where it cannot pass for another column. */
-        print_line("%4" PRIu64 "  %s  %-12s  %-10s  %-5s  %-8s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
+        print_line("%4" PRIu64 "  %s  %-12s  %-10s  %-5s  %-18s  by %-8s  %s%s%s", json_get_uint(row, "seq"),
                    text_of(row, "time"), text_or_dash(row, "sandbox"), text_of(row, "gate"), text_of(row, "decision"),
                    text_of(row, "action"), text_or_dash(row, "by"), target, repeats, note);
         if (with_remedy && *text_of(row, "remedy"))
