@@ -55,7 +55,7 @@ static char *example_domain(bool kvm, bool vsock, const char *security_module) {
         });
 }
 
-static void a_domain_has_its_resources_its_uid_and_no_network(void **state) {
+static void a_domain_has_its_resources_its_uid_and_only_our_tap(void **state) {
         scoped_free char *xml = example_domain(false, false, NULL);
         assert_xpath(xml, "concat(/domain/name, ' ', //vcpu, ' ', //memory, //memory/@unit)",
                      "sbx-0123456789ab 3 2048MiB");
@@ -63,7 +63,8 @@ static void a_domain_has_its_resources_its_uid_and_no_network(void **state) {
         assert_xpath(xml, "count(//seclabel)", "1");
         assert_xpath(xml, "concat(//memoryBacking/source/@type, //memoryBacking/access/@mode)", "memfdshared");
         assert_xpath(xml, "concat(//cell/@cpus, ' ', //cell/@memory, ' ', //cell/@memAccess)", "0-2 2048 shared");
-        assert_xpath(xml, "count(//interface | //graphics | //filesystem)", "0");
+        assert_xpath(xml, "count(//interface | //graphics | //filesystem)", "1");
+        assert_xpath(xml, "//interface[driver/@queues > 1]/target[@managed='no']/@dev", "sbx0123456789ab");
 
         scoped_free char *under_libvirtd = example_domain(false, false, "apparmor");
         assert_xpath(under_libvirtd, "//seclabel[@type='none']/@model", "apparmor");
@@ -217,7 +218,7 @@ static void an_order_carries_an_owner_a_descriptor_or_an_error(void **state) {
 
 int main(void) {
         const struct CMUnitTest tests[] = {
-                cmocka_unit_test(a_domain_has_its_resources_its_uid_and_no_network),
+                cmocka_unit_test(a_domain_has_its_resources_its_uid_and_only_our_tap),
                 cmocka_unit_test(paths_survive_markup_characters),
                 cmocka_unit_test(no_disk_is_left_to_probing),
                 cmocka_unit_test(mitigations_are_off_only_under_emulation),
