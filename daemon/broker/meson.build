@@ -26,3 +26,5 @@ executable('sbx-broker', 'confine.c', 'main.c', 'methods.c',
            dependencies: [broker, dependency('libcap')],
            install: true,
            install_dir: helper_dir)
+
+unit_tests += [['broker', [broker]], ['broker-work', [broker]]]

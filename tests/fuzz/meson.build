@@ -2,6 +2,7 @@
 fuzzers = [
         ['dns', gate_dns_sources, [proto]],
         ['echo', [], [gate_credentials, gate_head]],
+        ['forward', [], [broker]],
         ['http', [], [gate_http]],
         ['request', [], [gate_credentials, gate_head]],
         ['sniff', gate_sniff_sources, [proto]],
