@@ -1,9 +1,11 @@
 /* The system calls of a running gate. A socket that it was given could be aimed elsewhere, and vsock ignores network
  * namespaces, so this list is what keeps it from dialling: never add socket, connect, bind, listen or io_uring. */
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -47,6 +49,7 @@ static int allow_calls(scmp_filter_ctx filter) {
                 { SCMP_SYS(splice) },                                        /* carrying a connection */
                 { SCMP_SYS(pipe2) },                                         /* the same */
                 { SCMP_SYS(fcntl), { EQUALS(1, F_SETPIPE_SZ) } },            /* the same */
+                { SCMP_SYS(ioctl), { EQUALS(1, SIOCOUTQ) } },                /* delivering what came before a reset */
                 { SCMP_SYS(shutdown) },                                      /* passing on a half-close */
                 { SCMP_SYS(setsockopt), OPTION(SOL_SOCKET, SO_LINGER) },     /* passing on a reset */
                 { SCMP_SYS(setsockopt), OPTION(SOL_SOCKET, SO_OOBINLINE) },  /* losing no urgent byte */

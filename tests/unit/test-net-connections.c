@@ -161,6 +161,18 @@ static void either_end_may_speak_first_and_close_its_half_first(void **state) {
         }
 }
 
+static void last_words_of_a_lost_origin_are_delivered_before_the_reset(void **state) {
+        open_connection(7, false, false);
+        assert_passes(world.origin, world.guest, "220 ready\r\n");
+        loop_send(base, world.origin, "421 bye", 7);
+        fd_close(&world.origin);
+        loop_send(base, world.guest, "too late", 8);
+        loop_settle(base);
+        assert_int_equal(world.gate.network->n_sockets, 1);
+        assert_int_equal(recv(world.guest, (char[100]){ 0 }, 100, 0), 7);
+        RUN_UNTIL(base, world.gate.network->n_sockets == 0);
+}
+
 static void hello_for_another_server_never_reaches_the_origin(void **state) {
         open_connection(7, false, false);
         Hello hello = client_hello("good.test", 1, 20);
@@ -269,6 +281,7 @@ int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
         const struct CMUnitTest tests[] = {
                 TEST(either_end_may_speak_first_and_close_its_half_first),
+                TEST(last_words_of_a_lost_origin_are_delivered_before_the_reset),
                 TEST(hello_for_another_server_never_reaches_the_origin),
                 TEST(slow_request_cannot_pass_for_another_protocol_on_a_web_port),
                 TEST(inspected_host_takes_only_tls_and_http),

@@ -153,7 +153,9 @@ static void examine(Connection *connection, bool late) {
         bool full = connection->greeting_size == LIMIT_GREETING_BYTES, over = late || connection->guest_ended;
         /* Web servers are shared between names, so there a guest must not get past by sending slowly. */
         bool web = connection->port == 80 || connection->port == 443 || needs_inspection(connection);
-        bool insist = sniffed.certainty == SNIFF_PARTIAL || (web && !connection->guest_ended);
+        bool http2 = late && connection->greeting_size == 0; /* only an origin's settings start the clock so early */
+        bool partial = sniffed.certainty == SNIFF_PARTIAL;
+        bool insist = connection->guest_ended ? partial && sniffed.protocol == PROTOCOL_TLS : partial || web || http2;
 
         if (sniffed.certainty == SNIFF_DONE)
                 carry_if_honest(connection, &sniffed);

@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define PIPE_BYTES (256 << 10)
 #define CHUNK_BYTES MIB
 #define CHECK_SECONDS 30
+#define DRAIN_POLL_MS 20
 
 typedef struct Pipe {
         int ends[2];
@@ -31,7 +34,9 @@ typedef struct Flow {
 struct Splice {
         Flow up, down;
         struct event *check;
-        bool broken;
+        bool moved;   /* since the last check */
+        int survivor; /* -1, or the socket whose counterpart has failed */
+        uint64_t drain_until_ms;
         void (*done)(void *userdata);
         void *userdata;
 };
@@ -71,19 +76,52 @@ void socket_reset(int *fd) {
         fd_close(fd);
 }
 
-/* These may free the splice. */
-static void splice_break(Splice *splice) {
-        splice->broken = true;
-        splice->done(splice->userdata);
-}
-
-static void flow_end(Flow *flow) {
-        Splice *splice = flow->splice;
+static void flow_stop(Flow *flow) {
         flow->ended = true;
         event_del(flow->readable);
         event_del(flow->writable);
-        if (splice->up.ended && splice->down.ended)
+}
+
+/* The lost end took the bytes that we acknowledged for delivered. A reset would drop those that are still queued, so it
+ * waits for them. */
+static void on_drain(evutil_socket_t fd, short what, void *userdata) {
+        Splice *splice = userdata;
+        int queued = 0;
+        ioctl(splice->survivor, SIOCOUTQ, &queued);
+        if (queued == 0 || now_monotonic_ms() > splice->drain_until_ms)
                 splice->done(splice->userdata);
+}
+
+/* May free the splice. */
+static void finish_if_over(Splice *splice) {
+        if (!splice->up.ended || !splice->down.ended)
+                return;
+        if (splice->survivor < 0) {
+                splice->done(splice->userdata);
+                return;
+        }
+        struct event_base *base = event_get_base(splice->check);
+        struct timeval interval = timeval_from_ms(DRAIN_POLL_MS);
+        event_free(splice->check);
+        splice->check = must(event_new(base, -1, EV_PERSIST, on_drain, splice));
+        event_add(splice->check, &interval);
+        splice->drain_until_ms = now_monotonic_ms() + CHECK_SECONDS * UINT64_C(1000);
+        on_drain(-1, 0, splice);
+}
+
+/* What the lost end said before it went, such as why, still passes the other way. */
+static void flow_lose_reader(Flow *flow) {
+        flow->splice->survivor = flow->from;
+        flow_stop(flow);
+        finish_if_over(flow->splice);
+}
+
+static void flow_lose_writer(Flow *flow) {
+        Splice *splice = flow->splice;
+        splice->survivor = flow->to;
+        flow_stop(&splice->up);
+        flow_stop(&splice->down);
+        finish_if_over(splice);
 }
 
 /* Returns 0 once all is written, or a negative errno. */
@@ -105,9 +143,7 @@ static void on_writable(evutil_socket_t fd, short what, void *userdata) {
         Flow *flow = userdata;
         int r = flow_write(flow);
         if (r < 0 && r != -EAGAIN) {
-                /* What that end said before it went, such as why, still passes the other way. */
-                flow->splice->broken = true;
-                flow_end(flow);
+                flow_lose_reader(flow);
                 return;
         }
         event_del(r == 0 ? flow->writable : flow->readable);
@@ -139,12 +175,19 @@ static ssize_t flow_read(Flow *flow) {
 static void on_readable(evutil_socket_t fd, short what, void *userdata) {
         Flow *flow = userdata;
         ssize_t n = flow_read(flow);
-        if (n > 0)
+        if (n == -EAGAIN)
+                return;
+        flow->splice->moved = true;
+        if (n > 0) {
                 on_writable(flow->to, EV_WRITE, flow);
-        else if (n == 0 && !flow->splice->broken && shutdown(flow->to, SHUT_WR) == 0)
-                flow_end(flow);
-        else if (n != -EAGAIN)
-                splice_break(flow->splice);
+        } else if (n < 0 || flow->splice->survivor == flow->to) { /* a failed write has used up the error */
+                flow_lose_writer(flow);
+        } else if (shutdown(flow->to, SHUT_WR) < 0) {
+                flow_lose_reader(flow);
+        } else {
+                flow_stop(flow);
+                finish_if_over(flow->splice);
+        }
 }
 
 /* No event tells of a peer that dies after it has closed its half, or while it is not being read. */
@@ -152,8 +195,11 @@ static void on_check(evutil_socket_t fd, short what, void *userdata) {
         Splice *splice = userdata;
         struct pollfd sockets[] = { { .fd = splice->up.from }, { .fd = splice->down.from } };
         poll(sockets, N_ELEMENTS(sockets), 0);
-        if (splice->broken || ((sockets[0].revents | sockets[1].revents) & POLLERR))
-                splice_break(splice);
+        bool broken = splice->survivor >= 0 || ((sockets[0].revents | sockets[1].revents) & POLLERR);
+        if (broken && !splice->moved)
+                splice->done(splice->userdata);
+        else
+                splice->moved = false;
 }
 
 static void flow_init(Flow *flow, Splice *splice, struct event_base *base, int from, int to) {
@@ -174,7 +220,7 @@ static void flow_init(Flow *flow, Splice *splice, struct event_base *base, int f
 Splice *splice_start(struct event_base *base, int guest, int origin, const void *sniffed, size_t sniffed_size,
                      void (*done)(void *userdata), void *userdata) {
         Splice *splice = xnew(Splice);
-        *splice = (Splice){ .done = done, .userdata = userdata };
+        *splice = (Splice){ .survivor = -1, .done = done, .userdata = userdata };
         flow_init(&splice->up, splice, base, guest, origin);
         flow_init(&splice->down, splice, base, origin, guest);
         if (sniffed_size > 0)
@@ -195,7 +241,7 @@ void splice_free(Splice *splice) {
                 pipe_release(&flows[i]->pipe, false);
         }
         for (size_t i = 0; i < N_ELEMENTS(flows); i++) {
-                reset_on_close(flows[i]->from, splice->broken || !splice->up.ended || !splice->down.ended);
+                reset_on_close(flows[i]->from, splice->survivor >= 0 || !splice->up.ended || !splice->down.ended);
                 close(flows[i]->from);
         }
         event_free(splice->check);
