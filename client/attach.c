@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "client/describe.h"
-#include "client/lookup.h"
 #include "client/relay.h"
 #include "client/terminal.h"
 #include "proto/frame.h"
@@ -33,23 +32,13 @@ static int open_stream(Relay *relay, const char *sandbox, const char *id, Error 
                                &session, error);
         if (r < 0)
                 return r;
+        say_if_emulated(session);
         relay->has_tty = json_get_bool(session, "tty");
         relay->has_screen = relay->has_tty && !relay_only_reads(relay) && isatty(STDIN_FILENO);
         relay->input_ended = relay_only_reads(relay);
         relay->last_sent_at = now_monotonic_ms();
         fd_set_nonblocking(relay->stream->fd, true);
         return 0;
-}
-
-/* Opening the stream of an earlier session starts a stopped sandbox. */
-static int open_earlier_stream(Relay *relay, Link *link, const char *sandbox, const char *id, Error *error) {
-        json_auto_t *before = NULL, *after = NULL;
-        int r = lookup_sandbox(link, sandbox, &before, error);
-        if (r == 0)
-                r = open_stream(relay, sandbox, id, error);
-        if (r == 0 && !is_running(before) && lookup_sandbox(link, sandbox, &after, error) == 0)
-                say_if_emulated(after);
-        return r;
 }
 
 static void choose_filters(Relay *relay, bool allow_clipboard) {
@@ -200,8 +189,7 @@ DEFINE_SCOPED(Relay, relay_free);
 int attach(const Invocation *invocation, const char *sandbox, const char *session, AttachMode mode, bool *goes_on,
            Error *error) {
         scoped(relay_free) Relay *relay = relay_new(invocation->socket, mode);
-        int r = mode == ATTACH_OWN ? open_stream(relay, sandbox, session, error)
-                                   : open_earlier_stream(relay, invocation->link, sandbox, session, error);
+        int r = open_stream(relay, sandbox, session, error);
         if (r < 0)
                 return r;
         choose_filters(relay, option_given(invocation, "clipboard"));

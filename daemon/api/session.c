@@ -52,7 +52,8 @@ static int stream(RpcCall *call, const OnSession *wanted, const char *mode, Erro
         Caller caller = api_caller(call);
         json_auto_t *session = NULL;
         int r = session_get(sandbox, wanted->session, &session, error);
-        if (r == 0 && sandbox->state != SANDBOX_RUNNING)
+        bool starts = sandbox->state != SANDBOX_RUNNING;
+        if (r == 0 && starts)
                 r = sandbox_start(sandbox, &caller, error);
         if (r < 0)
                 return r;
@@ -61,6 +62,8 @@ static int stream(RpcCall *call, const OnSession *wanted, const char *mode, Erro
         r = link_await(machine, error);
         if (r < 0)
                 return r;
+        if (starts)
+                json_object_set_new(session, "accelerator", json_string(machine_accelerator(machine)));
 
         /* The reply frees the call, and with it `wanted`. */
         OnSession copy = *wanted;
@@ -130,10 +133,12 @@ const RpcMethod session_methods[] = {
           "The session, with `accelerator`.", ON_SANDBOX },
         { "session.attach", attach, attach_fields, sizeof(OnSession),
           "Joins this connection to a session's input and output. Starts a stopped sandbox.",
-          "The session. After it the connection carries frames.", ON_SANDBOX },
+          "The session, with `accelerator` if this started the VM. After it the connection carries frames.",
+          ON_SANDBOX },
         { "session.output", output, output_fields, sizeof(OnSession),
           "Sends the output that was kept of a session. Starts a stopped sandbox, on whose disk it is.",
-          "The session. After it the connection carries frames.", ON_SANDBOX },
+          "The session, with `accelerator` if this started the VM. After it the connection carries frames.",
+          ON_SANDBOX },
         { "session.list", list, sandbox_only_fields, sizeof(Target), "Lists running and recent sessions, oldest first.",
           "A list of sessions.", ON_SANDBOX },
         { "session.wait", wait_for, wait_fields, sizeof(OnSession), "Waits until a session has ended.", "The session.",

@@ -215,8 +215,10 @@ def test_output_status_and_files_outlast_a_stop(make_box):
 
     box.user.ctl("stop", box.name)
     assert (wait(box, ended), wait(box, running)) == (9, 6)
-    assert output(box, ended).stdout == "kept\n"
-    assert output(box, running).stdout == "ready\ngoodbye\n"
+    starting, started = output(box, ended), output(box, running)
+    assert (starting.stdout, started.stdout) == ("kept\n", "ready\ngoodbye\n")
+    assert ("weaker boundary" in starting.stderr) == (box.show()["accelerator"] == "emulation")
+    assert "weaker boundary" not in started.stderr
     assert box.sh("cat ~/file /opt/file").stdout == "home\nroot\n"
 
 
