@@ -192,7 +192,7 @@ static void invalidate(Sandbox *sandbox) {
         sandbox->network->gate_is_current = false;
 }
 
-static void tell_machine(Sandbox *sandbox) {
+static void publish_to_gate(Sandbox *sandbox) {
         if (!sandbox->removed)
                 sandbox_set_state(sandbox, sandbox->state);
         /* One that is starting and has no gate yet is told when it gets one. */
@@ -200,11 +200,20 @@ static void tell_machine(Sandbox *sandbox) {
             (sandbox->state == SANDBOX_STARTING && !sandbox->machine->gate))
                 return;
 
-        scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
+        Error logged;
+        network_tell_gate(sandbox->machine, &logged);
+}
+
+static void publish_to_guest(Sandbox *sandbox) {
         Error error;
-        if (network_tell_gate(machine, &error) == 0 && machine->connected &&
-            guest_send(machine, true, GUEST_COURTESY_MS, &error) < 0)
+        if (sandbox->machine && sandbox->machine->connected &&
+            guest_send(sandbox->machine, true, GUEST_COURTESY_MS, &error) < 0)
                 log_warning("%s: %s", sandbox->name, error.message);
+}
+
+static void tell_machine(Sandbox *sandbox) {
+        publish_to_gate(sandbox);
+        publish_to_guest(sandbox);
 }
 
 void network_publish(Sandbox *sandbox) {
@@ -224,8 +233,11 @@ void network_publish_owner(Daemon *daemon, uid_t owner) {
                         running[count++] = sandbox_ref(sandbox);
         }
 
+        /* Every gate comes first, so that a guest which stalls cannot keep access open for another sandbox. */
+        for (size_t i = 0; i < count; i++)
+                publish_to_gate(running[i]);
         for (size_t i = 0; i < count; i++) {
-                tell_machine(running[i]);
+                publish_to_guest(running[i]);
                 sandbox_unref(running[i]);
         }
 }
