@@ -277,7 +277,8 @@ int secret_set(Daemon *daemon, uid_t owner, Sandbox *sandbox, const SecretSpec *
         secret_enlist(daemon, secret_ref(secret));
         network_publish_owner(daemon, owner);
 
-        if (sandbox && secret_for(sandbox, secret_principal_name(spec->name))) {
+        /* Only a value of its own: a key id that is set first must not give it the owner's AWS key. */
+        if (sandbox && secret_find(daemon, owner, sandbox, secret_principal_name(spec->name))) {
                 json_auto_t *names = json_pack("[s]", spec->name);
                 r = network_apply_settings(sandbox, &(SandboxSettings){ .secrets = names }, error);
         }
@@ -301,7 +302,7 @@ int secret_remove(Daemon *daemon, uid_t owner, Sandbox *sandbox, const char *nam
         /* The sandbox must not fall back to the owner's value, which may be worth more. */
         json_auto_t *names = json_pack("[s]", name);
         Error ignored;
-        if (sandbox)
+        if (sandbox && streq(name, secret_principal_name(name)))
                 network_apply_settings(sandbox, &(SandboxSettings){ .remove_secrets = names }, &ignored);
         network_publish_owner(daemon, owner);
         return r < 0 ? error_prefix(error, "%s is taken away, but comes back when sbxd restarts", name)

@@ -186,6 +186,21 @@ def test_a_sandboxs_own_value_never_falls_back_and_goes_with_the_sandbox(user, m
     assert listed(user, "name", "sandbox") == [("MINE", None)]
 
 
+def test_only_its_own_aws_key_gives_and_takes_a_sandboxs_aws_secret(user, make_netbox):
+    user.ctl("secret", "set", "AWS_SECRET_ACCESS_KEY", input=fresh())
+    box = make_netbox(start=False)
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN":
+        user.ctl("secret", "set", name, "--sandbox", box.name, input=fresh())
+    assert box.show()["secrets"] == []
+
+    user.ctl("secret", "set", "AWS_SECRET_ACCESS_KEY", "--sandbox", box.name, input=fresh())
+    user.ctl("secret", "rm", "AWS_SESSION_TOKEN", "--sandbox", box.name)
+    assert box.show()["secrets"] == [{"name": "AWS_SECRET_ACCESS_KEY", "set": True, "own": True}]
+    user.ctl("secret", "rm", "AWS_SECRET_ACCESS_KEY", "--sandbox", box.name)
+    assert box.show()["secrets"] == []
+    box.remove()
+
+
 def test_a_secret_for_every_sandbox_is_logged_without_one(user):
     user.ctl("secret", "set", "LOGGED", *HOST, input=fresh())
     user.ctl("secret", "rm", "LOGGED")
