@@ -15,7 +15,8 @@ typedef struct Attempt {
         const char *host;
         uint16_t port;
         const char *target;
-        bool once, once_lan; /* the user has allowed this one connection */
+        bool once;     /* the user has allowed this one connection, which so needs no rule */
+        bool once_lan; /* and this one's private address */
 } Attempt;
 
 void network_note_refusal(Sandbox *sandbox, const char *action, const char *target, const char *by,
@@ -76,7 +77,8 @@ static int ask(Attempt *attempt, const char *address, Error *error) {
                 return refuse(attempt, by, r < 0 ? error->message : detail, error);
 
         if (streq(json_get_string(answer, "scope"), "once")) {
-                attempt->once = true;
+                /* Where only the address was in question, the connection still stands and falls with its rule. */
+                attempt->once |= !address;
                 attempt->once_lan |= json_get_bool(answer, "lan");
         }
         return 0;
@@ -144,6 +146,6 @@ int network_connect(Machine *machine, const char *host, uint16_t port, json_t **
         r = check_still_allowed(&attempt, &dialled, error);
         if (r < 0)
                 return r;
-        *result = json_pack("{sb sb}", "private", dialled.private, "once", attempt.once);
+        *result = json_pack("{sb sb}", "private", dialled.private && !attempt.once_lan, "once", attempt.once);
         return fd_move(&fd);
 }

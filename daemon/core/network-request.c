@@ -88,7 +88,9 @@ static bool is_covered(Sandbox *sandbox, const json_t *rule) {
         const json_t *compiled = network_compiled(sandbox);
 
         for (size_t i = 0; i < json_array_size(hosts); i++) {
-                const char *host = json_get_string(json_array_get(hosts, i), "host");
+                /* Rules match names, so a wildcard is judged by a name below it that only a wildcard would cover. */
+                const char *pattern = json_get_string(json_array_get(hosts, i), "host");
+                scoped_free char *host = pattern[0] == '*' ? xasprintf("_%s", pattern + 1) : xstrdup(pattern);
                 uint16_t port = (uint16_t)json_get_uint(json_array_get(hosts, i), "port");
                 RuleVerdict verdict = rules_judge(compiled, host, port ? port : 443);
                 if (!verdict.rule || verdict.narrowed || (!port && !rules_judge(compiled, host, 80).rule))

@@ -129,6 +129,20 @@ def test_keeping_a_private_address_does_not_widen_a_narrowed_rule(box, origins):
     assert [request.method for request in origin.requests] == ["GET", "PUT"]
 
 
+def test_a_private_address_approved_once_goes_with_its_rule(box, origins):
+    def greet_and_wait(connection):
+        connection.sendall(b"hello\n")
+        connection.recv(1)
+
+    origin = origins.tcp(greet_and_wait)
+    box.user.ctl("allow", box.name, origin.rule)
+    client = begin(box, f"cat </dev/tcp/{origin.name}/{origin.port}")
+    box.user.ctl("approve", question(box)["id"], "--lan")
+    assert client.stdout.readline() == "hello\n"
+    box.user.ctl("disallow", box.name, origin.rule)
+    assert "reset" in client.communicate(timeout=TIMEOUT)[1]
+
+
 def test_a_new_rule_answers_the_requests_that_it_covers(box, origins):
     covered, other = origins.http(name="a.covered.test"), origins.http()
     clients = [curl(box, covered), begin(box, "sbx-agent request-network b.covered.test >&2 && echo hello")]
@@ -180,11 +194,11 @@ def test_a_rule_asked_for_ahead_of_time_ends_with_its_session(box, service):
 
 
 def test_a_kept_preset_outlasts_the_session_and_is_not_asked_for_twice(box):
-    client = begin(box, "sbx-agent request-network @cargo >&2 && echo hello")
+    client = begin(box, "sbx-agent request-network @pypi >&2 && echo hello")
     box.user.ctl("approve", question(box)["id"], "--keep")
     assert succeeded(client)
-    box.sh("sbx-agent request-network @cargo")
-    assert rules(box) == [("@cargo", "allow", "sandbox", False)]
+    box.sh("sbx-agent request-network @pypi")
+    assert rules(box) == [("@pypi", "allow", "sandbox", False)]
     assert "Did you mean @cargo?" in box.sh("sbx-agent request-network @crago", check=False).stderr
 
 
