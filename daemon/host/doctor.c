@@ -63,6 +63,9 @@ static void check_kernel(json_t *checks) {
         else if (!namespaces || streq(namespaces, "0\n"))
                 add(checks, "kernel", "failed", "Raise the sysctl user.max_user_namespaces.",
                     "user namespaces are off, and file servers need them");
+        else if (access("/dev/net/tun", F_OK) < 0)
+                add(checks, "kernel", "failed", "Run `modprobe tun`, or give this container the device.",
+                    "there is no /dev/net/tun, and each VM's network card needs it");
         else
                 add_ok(checks, "kernel", "Linux %s", system.release);
 }
