@@ -5,12 +5,15 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/host/files.h"
 #include "daemon/host/process.h"
 #include "proto/io.h"
+#include "proto/log.h"
 
+#define SYSTEM_FOLDER "/var/lib/libvirt/qemu"
 #define QEMU_FILES_MAX 16384 /* each share takes about ten */
 #define PROBE_KILL_WAIT_MS 5000
 
@@ -106,11 +109,24 @@ static int open_embedded(const char *root, Error *error) {
         return error_copy(error, &embedded_failure);
 }
 
+/* Each QEMU has a folder of its own in there. Debian lets only the account libvirt-qemu pass. */
+static void open_system_folder(void) {
+        struct stat status;
+        if (stat(SYSTEM_FOLDER, &status) < 0 || (status.st_mode & S_IXOTH))
+                return;
+        if (chmod(SYSTEM_FOLDER, (status.st_mode & ALLPERMS) | S_IXOTH) < 0)
+                log_warning("cannot let VMs pass through " SYSTEM_FOLDER ": %s", strerror(errno));
+        else
+                log_info("every user may now pass through " SYSTEM_FOLDER ", as each VM's uid must");
+}
+
 static int open_remote(const char *uri, Error *error) {
         current = virConnectOpen(uri);
         if (!current)
                 return error_set(error, EIO, "Start libvirtd, or take the libvirt setting out of sbxd.yaml.",
                                  "cannot connect to %s: %s", uri, virGetLastErrorMessage());
+        if (streq(uri, "qemu:///system"))
+                open_system_folder();
         return 0;
 }
 
