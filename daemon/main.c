@@ -121,9 +121,6 @@ static void on_drain(evutil_socket_t fd, short what, void *userdata) {
 }
 
 static void power_off(Sandbox *sandbox) {
-        /* Just after sbxd's own start the guest is not reached yet, and could not be told to write out its data. */
-        if (sandbox->state == SANDBOX_RUNNING)
-                link_await(sandbox->machine, NULL);
         sandbox_stop(sandbox, "sbxd", "sbxd or its host was shut down");
 }
 
