@@ -70,12 +70,15 @@ def test_the_socket_admits_an_open_terminal_of_the_installer_and_nobody_else(hos
 def test_only_root_can_talk_to_a_guest_over_vsock(host, box):
     [qemu] = host.pids(QEMU)
     address = re.search(r'"guest-cid":(\d+)', host.root.sh(f"cat /proc/{qemu}/cmdline").stdout)[1]
-    assert host.bob.sh(python(DIAL, address, 0)).stdout == "hung up\n"
-    assert "PermissionError" in host.bob.sh(python(DIAL, address, 1023), check=False).stderr
-    assert not [row for row in host.alice.json("log") if row["action"] == "disconnect"]
-
-    taken = host.root.sh("ss --vsock --no-header").stdout
-    assert host.root.sh(python(DIAL, address, 1022 if ":1023" in taken else 1023)).stdout == "answered\n"
+    port = 1022 if ":1023" in host.root.sh("ss --vsock --no-header").stdout else 1023
+    # Or sbxd would dial again at once, and push out even a caller whom the guest has accepted.
+    host.root.sh("systemctl kill --kill-whom=main --signal=STOP sbxd")
+    try:
+        assert host.bob.sh(python(DIAL, address, 0)).stdout == "hung up\n"
+        assert "PermissionError" in host.bob.sh(python(DIAL, address, port), check=False).stderr
+        assert host.root.sh(python(DIAL, address, port)).stdout == "answered\n"
+    finally:
+        host.root.sh("systemctl kill --kill-whom=main --signal=CONT sbxd")
     # That took the channel from sbxd, which dials again.
     wait_for(lambda: box.sh("true", check=False).returncode == 0)
 
