@@ -54,4 +54,4 @@ def test_a_reboot_loses_no_data_and_a_setting_forces_virtio_serial(host, alice, 
     finally:
         host.configure()
         host.root.sh("systemctl stop sbxd")
-    assert host.pids(HELPERS) == []
+    wait_for(lambda: host.pids(f"{HELPERS}|sbx-net|sbx-log|sbx-broker") == [])
