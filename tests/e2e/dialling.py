@@ -5,8 +5,8 @@ def fetch(box, url):
     return box.sh(f"curl -sS -m 25 {url}", check=False).stdout
 
 
-def last_denial(box):
-    return box.user.json("log", box.name, "--denied")[-1]
+def last_denial(box, origin):
+    return [row for row in box.user.json("log", box.name, "--denied") if row["target"] == origin.rule][-1]
 
 
 def reload(daemon, config):

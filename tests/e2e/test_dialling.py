@@ -54,7 +54,7 @@ def test_a_private_address_needs_lan(netbox, netuser, origins):
     origin = origins.http()
     netuser.ctl("allow", netbox.name, origin.name)
     assert fetch(netbox, origin.url) == "" and origin.connections == 0
-    denial = last_denial(netbox)
+    denial = last_denial(netbox, origin)
     assert origin.address in denial["detail"] and "--lan" in denial["remedy"]
 
     netbox.allow(origin.name)
@@ -91,7 +91,7 @@ def test_the_administrators_deny_wins_and_cuts_open_connections(netbox, netuser,
     settings(f"deny: [{site.name}, {talker.name}]")
     listening.communicate(timeout=60)
     assert fetch(netbox, site.url) == "" and site.connections == 0
-    assert "administrator" in last_denial(netbox)["detail"]
+    assert "administrator" in last_denial(netbox, site)["detail"]
 
     settings(f"deny: ['{site.name}:8080']")
     assert fetch(netbox, site.url) == "hello\n"
@@ -100,7 +100,7 @@ def test_the_administrators_deny_wins_and_cuts_open_connections(netbox, netuser,
 def test_a_denied_address_is_not_reached_under_a_name(netbox, site, settings):
     settings(f"deny: [{site.address}]")
     assert fetch(netbox, site.url) == "" and site.connections == 0
-    assert f"the administrator denies the address {site.address}" in last_denial(netbox)["detail"]
+    assert f"the administrator denies the address {site.address}" in last_denial(netbox, site)["detail"]
 
 
 def test_a_preset_follows_its_mirror(netbox, netuser, origins, settings):
@@ -158,7 +158,7 @@ def test_doctor_names_the_hop_that_fails(netdaemon, netuser, origins, ca):
         assert check["status"] == "failed" and words in check["detail"]
 
     refused = netuser.ctl("doctor", "https://a.test/", check=False)
-    assert refused.returncode != 0 and "is not a host" in refused.stderr
+    assert refused.returncode != 0 and "is not a host" in refused.stdout + refused.stderr
 
 
 def test_a_broker_that_only_doctor_needed_ends(netdaemon, origins):

@@ -181,7 +181,7 @@ def test_a_wrong_password_is_logged_as_such_and_never_shown(netdaemon, netbox, n
     netuser.ctl("allow", netbox.name, origin.name)
     settings(f"proxy: http://build:hunter2@{proxy.server.rule}")
     assert fetch(netbox, origin.url) == ""
-    assert "refuses the login" in last_denial(netbox)["detail"]
+    assert "refuses the login" in last_denial(netbox, origin)["detail"]
     assert "hunter2" not in netuser.ctl("log").stdout + netdaemon.log() + str(hops(netuser, origin.name))
 
 
@@ -216,6 +216,19 @@ def test_doctor_names_the_hop_that_fails(netuser, origins, proxy, settings):
                      (f"http://{proxy.server.name}:1", "proxy connection"), ("http://unknown.test:3128", "resolver")]:
         settings(f"proxy: {url}")
         assert statuses(hops(netuser, good)) == fails_at(hop), url
+
+
+def test_a_proxy_that_wants_digest_gets_it(netuser, origins, settings):
+    def md5(*parts):
+        return hashlib.md5(":".join(parts).encode()).hexdigest()
+
+    def serve(sock):
+        proof = md5(md5("build", "company", PASSWORD), "once", md5("CONNECT", "outside.test:80"))
+        challenge = b'407 Login\r\nProxy-Authenticate: Digest realm="company", nonce="once"\r\nConnection: close'
+        sock.sendall(b"HTTP/1.1 %b\r\n\r\n" % (b"200 OK" if proof in read_head(sock) else challenge))
+
+    settings(f"proxy: http://{LOGIN}@{origins.tcp(serve).rule}")
+    assert statuses(hops(netuser, "outside.test:80"))[-1] == ("origin", "ok")
 
 
 def test_the_environments_proxy_is_the_default_and_doctor_checks_it(make_daemon, origins):
