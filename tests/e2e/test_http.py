@@ -178,15 +178,17 @@ def test_websockets_work_spliced_plain_and_opened(netbox, origins):
     netbox.allow(plain.rule)
     netbox.allow(opened.rule, *OPENED)
     output = python(netbox, """
-import sys
-from websockets.sync.client import connect
-for url in sys.argv[1:]:
-    with connect(url, open_timeout=None, close_timeout=None) as socket:
-        print(socket.recv())
+import asyncio, sys
+from websockets.asyncio.client import connect
+async def talk(url):
+    async with connect(url, open_timeout=60, close_timeout=60) as socket:
+        print(await socket.recv())
         for word in "one", "two":
-            socket.send(word)
-            print(socket.recv())
-    print(socket.protocol.close_code)
+            await socket.send(word)
+            print(await socket.recv())
+    print(socket.close_code)
+for url in sys.argv[1:]:
+    asyncio.run(talk(url))
 """, *(origin.url.replace("http", "ws", 1) for origin in (spliced, plain, opened)))
     assert output.split() == ["welcome", "one", "two", "1000"] * 3
 
