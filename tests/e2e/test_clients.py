@@ -99,13 +99,15 @@ print(urllib.request.urlopen("{opened.url}").status, requests.get("{opened.url}"
 
 def test_java_trusts_the_sandbox_ca(netbox, opened):
     # The quickest way to have a runtime without a compiler fetch a URL.
-    netbox.sh(f"keytool -printcrl -file {opened.url}/crl")
+    netbox.sh(f"keytool -J-XX:TieredStopAtLevel=1 -J-XX:+UseSerialGC -printcrl -file {opened.url}/crl")
     assert opened.requests[-1].headers["User-Agent"].startswith("Java/")
 
 
 def test_the_sandbox_ca_outlasts_update_ca_certificates(netbox, opened):
-    netbox.sh("rm /etc/ssl/certs/ca-certificates.crt; update-ca-certificates --hooksdir /none", root=True)
-    assert curl_status(netbox, opened.url) == 0
+    # Into a new folder and without the public CAs, which take minutes under emulation.
+    netbox.sh("mkdir /tmp/certs; update-ca-certificates --certsconf /dev/null --etccertsdir /tmp/certs --hooksdir /no",
+              root=True)
+    assert curl_status(netbox, f"--cacert /tmp/certs/ca-certificates.crt --capath /no {opened.url}") == 0
 
 
 @pytest.fixture(scope="module")
