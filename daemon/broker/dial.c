@@ -20,7 +20,7 @@ int dial_judge(const Dial *dial, const Address *address, const Address *own, siz
 }
 
 /* Leaves in the list what may be dialled. Returns the highest class in it. */
-static int list_filter(Dial *dial, AddressList *list, AddressList *private, Error *error) {
+static int list_filter(Dial *dial, AddressList *list, AddressList *lan_list, Error *error) {
         scoped_free Address *own = NULL;
         size_t n_own = 0, kept = 0;
         int r = addresses_of_host(&own, &n_own, error), highest = ADDRESS_PUBLIC;
@@ -31,7 +31,7 @@ static int list_filter(Dial *dial, AddressList *list, AddressList *private, Erro
         for (size_t i = 0; i < list->count; i++) {
                 r = dial_judge(dial, &list->items[i], own, n_own, error);
                 if (r > ADDRESS_PUBLIC)
-                private->items[private->count++] = list->items[i];
+                        lan_list->items[lan_list->count++] = list->items[i];
                 if (r == ADDRESS_PUBLIC || (r > ADDRESS_PUBLIC && lan)) {
                         list->items[kept++] = list->items[i];
                         highest = MAX(highest, r);
@@ -42,25 +42,25 @@ static int list_filter(Dial *dial, AddressList *list, AddressList *private, Erro
                 return highest;
 
         dial->hop = HOP_RULES;
-        if (private->count == 0)
+        if (lan_list->count == 0)
                 return -EACCES;
-        dial->address = address_format(&private->items[0]);
+        dial->address = address_format(&lan_list->items[0]);
         return error_set(error, EPERM, NULL, "%s has the private address %s", dial->host, dial->address.text);
 }
 
 static int dial_direct(const Job *job, Dial *dial, Error *error) {
-        AddressList list, private = { 0 };
+        AddressList list, lan_list = { 0 };
         dial->hop = HOP_RESOLVER;
         int r = resolve(dial->host, &list, error);
-        if (r < 0 || (r = list_filter(dial, &list, &private, error)) < 0)
+        if (r < 0 || (r = list_filter(dial, &list, &lan_list, error)) < 0)
                 return r;
 
         Address winner = list.items[0];
         dial->hop = HOP_ORIGIN;
         r = connect_any(job, &list, dial->port, &winner, error);
         dial->address = address_format(&winner);
-        for (size_t i = 0; i < private.count; i++)
-                dial->private |= IN6_ARE_ADDR_EQUAL(&private.items[i], &winner);
+        for (size_t i = 0; i < lan_list.count; i++)
+                dial->private |= IN6_ARE_ADDR_EQUAL(&lan_list.items[i], &winner);
         return r;
 }
 
@@ -74,10 +74,10 @@ int dial_choose_proxy(Dial *dial, Error *error) {
                 return false;
 
         /* Only the proxy knows what a name stands for, but an address can be judged here. */
-        AddressList list = { .count = 1 }, private = { 0 };
+        AddressList list = { .count = 1 }, lan_list = { 0 };
         if (!address_parse(dial->host, &list.items[0]))
                 return true;
-        int class = list_filter(dial, &list, &private, error);
+        int class = list_filter(dial, &list, &lan_list, error);
         if (class < 0)
                 return class;
         dial->private = class != ADDRESS_PUBLIC;

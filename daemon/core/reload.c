@@ -17,7 +17,10 @@ typedef struct Reloader {
 
 static int read_all(const char *path, Config *config, Trust **trust, Error *error) {
         int r = config_load(path, config, error);
-        if (r == 0 && (r = trust_load(config->image.ca_files, trust, error)) < 0)
+        if (r < 0)
+                return r;
+        r = trust_load(config->image.ca_files, trust, error);
+        if (r < 0)
                 config_clear(config);
         return r;
 }

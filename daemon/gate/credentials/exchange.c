@@ -200,7 +200,7 @@ static ExchangeVerdict bound_request(Exchange *exchange, Binding *binding, Head 
         if (sigv4.needs_body && !body)
                 return (ExchangeVerdict){ EXCHANGE_NEED_BODY, .body_max = LIMIT_SIGNED_BODY_BYTES };
 
-        SecretValue *values[N_ELEMENTS(binding->secrets)];
+        SecretValue *values[N_ELEMENTS(binding->secrets)] = { 0 };
         int r = values_get(exchange, binding, values, &error);
         if (r == -EAGAIN)
                 return (ExchangeVerdict){ EXCHANGE_WAIT };
