@@ -7,7 +7,15 @@ client_parts = declare_dependency(
                                   dependencies: proto),
         dependencies: proto)
 
+# The folders below add to these.
+client_sources = []
+client_dependencies = []
+subdir('catalogue')
+subdir('image')
+subdir('personal')
+
 executable('sbxctl',
+           client_sources,
            'attach.c',
            'cmd-audit.c',
            'cmd-folder.c',
@@ -36,7 +44,7 @@ executable('sbxctl',
            'watch.c',
            'worktree.c',
            'writer.c',
-           dependencies: [client_parts, dependency('threads')],
+           dependencies: [client_parts, client_dependencies, dependency('threads')],
            install: true)
 
 unit_tests += [['terminal-filter', [client_parts]], ['terminal-keys', [client_parts]]]

@@ -51,6 +51,9 @@ core_sources = files(
         'core/task.c',
         'core/trust.c',
 )
+subdir('core/agent')
+subdir('core/image')
+subdir('core/setup')
 core = declare_dependency(
         link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),
         dependencies: [host, store, yaml_settings])

@@ -10,7 +10,10 @@ foreach symbol : ['getaddrinfo', 'getprotobynumber', 'getservbyname']
         agent_link_args += '-Wl,--wrap=@0@,--defsym=__wrap_@0@=abort'.format(symbol)
 endforeach
 
+subdir('mcp')
+
 executable('sbx-agent',
+           agent_mcp_sources,
            agent_testable_sources,
            proto_sources,
            files(

@@ -1,8 +1,15 @@
 /* Every limit that a user or a guest can meet. docs/limits.md is made from this table. */
 #pragma once
 
+#include "proto/limits/agents.h"
+#include "proto/limits/catalogue.h"
+#include "proto/limits/images.h"
+#include "proto/limits/machine.h"
+#include "proto/limits/mcp.h"
+#include "proto/limits/personal.h"
+
 /* name, value, what it bounds and what happens beyond it */
-#define LIMITS(X)                                                                                                             \
+#define BASE_LIMITS(X)                                                                                                        \
         X(MESSAGE_BYTES, 1 << 20, "One protocol message. A longer one gets an error, and the connection closes.")             \
         X(MESSAGE_DEPTH, 64, "Nesting in a message. Deeper is an error.")                                                     \
         X(BATCH_CALLS, 64, "Calls in one batch. A larger batch is refused whole.")                                            \
@@ -78,6 +85,17 @@
         X(SETTINGS_DEPTH, 32, "Nesting in a settings file.")                                                                  \
         X(SETTINGS_VALUES, 20000, "Values in a settings file, with those that aliases repeat.")                               \
         X(SETTINGS_BYTES, 256 << 10, "A settings file.")
+
+/* clang-format off */
+#define LIMITS(X) \
+        BASE_LIMITS(X) \
+        AGENT_LIMITS(X) \
+        CATALOGUE_LIMITS(X) \
+        IMAGE_LIMITS(X) \
+        MACHINE_LIMITS(X) \
+        MCP_LIMITS(X) \
+        PERSONAL_LIMITS(X)
+/* clang-format on */
 
 enum {
 #define LIMIT_CONSTANT(name, value, description) LIMIT_##name = (value),

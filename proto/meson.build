@@ -1,4 +1,5 @@
 subdir('channel')
+subdir('mcp')
 
 proto_sources = files(
         'error.c',
@@ -14,7 +15,7 @@ proto_sources = files(
         'text.c',
         'units.c',
         'util.c',
-) + channel_sources
+) + channel_sources + mcp_sources
 
 proto = declare_dependency(
         link_with: static_library('proto', proto_sources,

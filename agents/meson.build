@@ -1,0 +1,1 @@
+install_data([], install_dir: helper_dir / 'agents')

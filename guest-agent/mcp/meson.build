@@ -1,0 +1,1 @@
+agent_mcp_sources = files()
