@@ -1,1 +1,1 @@
-client_sources += files()
+client_sources += files('login.c', 'personal.c')

@@ -1,0 +1,5 @@
+#include "client/personal/login.h"
+
+const Command login_commands[] = {
+        { 0 },
+};
