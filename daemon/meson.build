@@ -40,6 +40,7 @@ core_sources = files(
         'core/request.c',
         'core/rule-list.c',
         'core/sandbox-settings.c',
+        'core/sandbox-setup.c',
         'core/sandbox-view.c',
         'core/sandbox.c',
         'core/seal.c',

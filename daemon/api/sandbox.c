@@ -16,7 +16,12 @@ static const RpcField path = { .type = RPC_PATH };
 static const RpcField variable = { .type = RPC_STRING, .min = 1, .max = LIMIT_ENV_NAME_BYTES };
 static const RpcField rule = { .type = RPC_OBJECT, .fields = rule_fields };
 static const RpcField rule_text = { .type = RPC_STRING, .min = 1, .max = LIMIT_RULE_BYTES };
+static const RpcField agent_name = { .type = RPC_NAME };
+static const RpcField definition = { .type = RPC_JSON };
+static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_ITEM_BYTES };
 
+#define SETUP_LIST(member, description) \
+        { #member, RPC_LIST, SETTING(setup.member), description, 0, LIMIT_SETUP_ITEMS, .item = &item }
 #define SETTING(member) RPC_OPTIONAL, offsetof(Configure, settings.member)
 /* clang-format off */
 #define SETTINGS_FIELDS \
@@ -31,6 +36,20 @@ static const RpcField rule_text = { .type = RPC_STRING, .min = 1, .max = LIMIT_R
         { "offline", RPC_TRISTATE, SETTING(offline), "No network, whatever its rules and secrets say." }, \
         { "secrets", RPC_LIST, SETTING(secrets), "Secrets to give it, with their hosts.", 0, LIMIT_SANDBOX_SECRETS, \
           .item = &variable }, \
+        { "agents", RPC_LIST, SETTING(setup.agents), "More agents, each with its secret and hosts.", 0, \
+          LIMIT_SANDBOX_AGENTS, .item = &agent_name }, \
+        { "agent_definitions", RPC_MAP, SETTING(setup.agent_definitions), \
+          "The caller's own definitions of its agents, by name. Null drops one.", 0, LIMIT_SETUP_ITEMS, \
+          .item = &definition }, \
+        SETUP_LIST(tools, "More toolsets, such as `node@22`."), \
+        SETUP_LIST(packages, "More packages of the distribution."), \
+        { "setup_script", RPC_STRING, SETTING(setup.setup_script), \
+          "Run as the guest's root when its image is built. Empty removes it.", 0, LIMIT_SETUP_SCRIPT_BYTES }, \
+        { "distribution", RPC_STRING, SETTING(setup.distribution), "The base of its image.", \
+          .choices = setup_distributions }, \
+        { "init", RPC_STRING, SETTING(setup.init), "The guest's first process.", .choices = setup_inits }, \
+        SETUP_LIST(caches, "More package caches to share with the caller's other sandboxes."), \
+        SETUP_LIST(local, "More subfolders of the workspace, by name or glob, to keep on the guest's disk."), \
         { "label", RPC_STRING, SETTING(label), "A note for listings. Empty removes it.", 0, LIMIT_LABEL_BYTES }, \
         { "cpus", RPC_UINT, SETTING(resources.cpus), "Processors.", 1, CPUS_MAX }, \
         { "memory", RPC_SIZE, SETTING(resources.memory), "Memory.", MEMORY_MIN, MEMORY_MAX }, \
@@ -66,6 +85,12 @@ static const RpcField set_fields[] = {
         { "remove_allow", RPC_LIST, SETTING(remove_allow), "Rules to take away.", 0, LIMIT_RULES, .item = &rule_text },
         { "remove_secrets", RPC_LIST, SETTING(remove_secrets), "Secrets to take away.", 0, LIMIT_SANDBOX_SECRETS,
           .item = &variable },
+        { "remove_agents", RPC_LIST, SETTING(setup.remove_agents), "Agents to take away.", 0, LIMIT_SANDBOX_AGENTS,
+          .item = &agent_name },
+        SETUP_LIST(remove_tools, "Toolsets to take away."),
+        SETUP_LIST(remove_packages, "Packages to take away."),
+        SETUP_LIST(remove_caches, "Caches to stop sharing."),
+        SETUP_LIST(remove_local, "Patterns of `local` to take away."),
         { "remove_env", RPC_LIST, SETTING(remove_env), "Variables to take away.", 0, LIMIT_ENV_VARIABLES,
           .item = &variable },
         { 0 },

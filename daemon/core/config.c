@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/core/sandbox-setup.h"
 #include "daemon/host/apt-mirror.h"
 #include "proto/limits.h"
 #include "proto/log.h"
@@ -52,6 +53,8 @@ static const char *const accelerators[] = { "auto", "kvm", "emulation", NULL };
 static const char *const transports[] = { "auto", "vsock", "virtio-serial", NULL };
 
 static const RpcField config_fields[] = {
+        { "distribution", RPC_STRING, RPC_OPTIONAL, AT(distribution), "Of new sandboxes.",
+          .choices = setup_distributions },
         { "mirror", RPC_STRING, RPC_OPTIONAL, AT(image.mirror), "Debian mirror.", 1, URL_MAX },
         { "security_mirror", RPC_STRING, RPC_OPTIONAL, AT(image.security_mirror), "Security updates.", 1, URL_MAX },
         { "proxy", RPC_STRING, RPC_OPTIONAL, AT(image.proxy), "Upstream proxy.", 1, URL_MAX },
@@ -210,6 +213,7 @@ int config_load(const char *path, Config *config, Error *error) {
                                     .socket_group = "sbx",
                                     .accelerator = "auto",
                                     .transport = "auto",
+                                    .distribution = setup_distributions[0],
                                     .first_uid = DEFAULT_FIRST_UID,
                                     .n_uids = 65536,
                                     .request_timeout_ms = 30 * MINUTE_MS,

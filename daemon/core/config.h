@@ -23,6 +23,7 @@ typedef struct Config {
         const char *libvirt_uri;
         const char *accelerator;
         const char *transport;
+        const char *distribution; /* of a sandbox that names none */
         uint64_t first_uid, n_uids;
         ImageSource image;   /* a task copies it before it leaves the loop; what it points to outlives a reload */
         json_t *deny;        /* texts of rules */

@@ -57,12 +57,13 @@ static int env_merge(const Sandbox *sandbox, const SandboxSettings *settings, js
         return 0;
 }
 
-static int values_store(Sandbox *sandbox, const SandboxSettings *settings, json_t *env, Error *error) {
+static int values_store(Sandbox *sandbox, const SandboxSettings *settings, json_t *env, json_t *setup, Error *error) {
         /* Saved from a copy, so that a failure leaves the sandbox as it was. */
         Sandbox changed = *sandbox;
         const char *label = settings->label ? settings->label : sandbox->label;
         changed.label = label && label[0] ? xstrdup(label) : NULL;
         changed.env = env;
+        changed.setup = setup;
         changed.resources = resources_merge(&sandbox->resources, &settings->resources);
         int r = sandbox_save(&changed, error);
         if (r < 0) {
@@ -72,8 +73,10 @@ static int values_store(Sandbox *sandbox, const SandboxSettings *settings, json_
 
         free(sandbox->label);
         json_decref(sandbox->env);
+        json_decref(sandbox->setup);
         sandbox->label = changed.label;
         sandbox->env = json_incref(env);
+        sandbox->setup = json_incref(setup);
         sandbox->resources = changed.resources;
         return 0;
 }
@@ -86,11 +89,13 @@ static bool values_change(const Sandbox *sandbox, const SandboxSettings *setting
 
 static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating,
                           Error *error) {
-        json_auto_t *env = NULL;
+        json_auto_t *env = NULL, *setup = NULL;
         scoped(grant_plan_free) GrantPlan *plan = NULL;
         int r = resources_check(sandbox, &settings->resources, error);
         if (r == 0)
                 r = env_merge(sandbox, settings, &env, error);
+        if (r == 0)
+                r = sandbox_setup_merge(sandbox->setup, &settings->setup, &setup, error);
         if (r == 0)
                 r = network_check_settings(sandbox, settings, error);
         if (r == 0)
@@ -98,11 +103,12 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         if (r < 0)
                 return r;
 
-        if (creating || values_change(sandbox, settings, env)) {
+        bool setup_changes = creating || !json_equal(setup, sandbox->setup);
+        if (setup_changes || values_change(sandbox, settings, env)) {
                 AuditEntry entry = { "lifecycle", creating ? "create" : "set", NULL, "allow", "user" };
                 r = audit_record(sandbox, &entry, error);
                 if (r == 0)
-                        r = values_store(sandbox, settings, env, error);
+                        r = values_store(sandbox, settings, env, setup, error);
         }
         if (r == 0)
                 r = network_apply_settings(sandbox, settings, error);
@@ -177,6 +183,7 @@ int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ep
                                      name ? name : invented, "created", (json_int_t)now_realtime_ms(), "ephemeral",
                                      ephemeral, "env", "cpus", (json_int_t)defaults->cpus, "memory",
                                      (json_int_t)defaults->memory, "disk", (json_int_t)defaults->disk);
+        json_object_set_new(row, "setup", json_pack("{ss}", "distribution", daemon->config->distribution));
 
         /* Listed at once, which reserves the name while its folders are opened. */
         Sandbox *sandbox = sandbox_load(daemon, row);

@@ -51,6 +51,8 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                    (json_int_t)requests_waiting(sandbox)));
         json_object_update_new(summary, json_pack("{sb sb}", "ask", network_is(sandbox, "ask"), "offline",
                                                   network_is(sandbox, "offline")));
+        json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));
+        json_object_set(summary, "tools", json_object_get(sandbox->setup, "tools"));
         return summary;
 }
 
@@ -62,6 +64,7 @@ int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
                 return r;
 
         *description = summarise(sandbox, usage);
+        json_object_update(*description, sandbox->setup);
         json_object_update_new(*description,
                                json_pack("{sO so so so so}", "env", sandbox->env, "grants", grant_list(sandbox),
                                          "rules", network_describe_rules(sandbox), "secrets",

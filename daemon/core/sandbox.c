@@ -24,6 +24,7 @@ Sandbox *sandbox_load(Daemon *daemon, const json_t *row) {
                 .ephemeral = json_get_bool(row, "ephemeral"),
                 .label = xstrdup(json_get_string(row, "label")),
                 .env = json_incref(json_object_get(row, "env")),
+                .setup = sandbox_setup_complete(json_object_get(row, "setup")),
                 .resources = { json_get_uint(row, "cpus"), json_get_uint(row, "memory"), json_get_uint(row, "disk") },
                 .image = xstrdup(json_get_string(row, "image")),
                 .problem = xstrdup(json_get_string(row, "problem")),
@@ -40,11 +41,12 @@ Sandbox *sandbox_load(Daemon *daemon, const json_t *row) {
 int sandbox_save(Sandbox *sandbox, Error *error) {
         return store_sandbox_put(
                 sandbox->daemon->store,
-                json_pack("{ss sI ss sI sb ss? sO sI sI sI ss? ss?}", "id", sandbox->id, "owner",
+                json_pack("{ss sI ss sI sb ss? sO sI sI sI ss? ss? sO}", "id", sandbox->id, "owner",
                           (json_int_t)sandbox->owner, "name", sandbox->name, "created", (json_int_t)sandbox->created_ms,
                           "ephemeral", sandbox->ephemeral, "label", sandbox->label, "env", sandbox->env, "cpus",
                           (json_int_t)sandbox->resources.cpus, "memory", (json_int_t)sandbox->resources.memory, "disk",
-                          (json_int_t)sandbox->resources.disk, "image", sandbox->image, "problem", sandbox->problem),
+                          (json_int_t)sandbox->resources.disk, "image", sandbox->image, "problem", sandbox->problem,
+                          "setup", sandbox->setup),
                 error);
 }
 
@@ -60,6 +62,7 @@ void sandbox_unref(Sandbox *sandbox) {
         audit_flush_counts(sandbox);
         network_free(sandbox->network);
         json_decref(sandbox->env);
+        json_decref(sandbox->setup);
         free(sandbox->label);
         free(sandbox->image);
         free(sandbox->problem);

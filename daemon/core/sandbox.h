@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/daemon.h"
+#include "daemon/core/sandbox-setup.h"
 #include "daemon/host/disks.h"
 #include "proto/limits.h"
 
@@ -26,6 +27,7 @@ struct Sandbox {
         bool ephemeral;
         char *label;
         json_t *env;
+        json_t *setup; /* see sandbox-setup.h */
         Resources resources;
         char *image;   /* NULL until the first start has made its disks */
         char *problem; /* why it last stopped by itself, or does not answer */
@@ -62,6 +64,7 @@ typedef struct SandboxSettings {
         Resources resources;
         json_t *allow, *remove_allow, *secrets, *remove_secrets;
         RpcTristate ask, offline;
+        SetupChange setup;
 } SandboxSettings;
 
 /* From a stored row, without its grants, sessions or machine. The daemon's list holds the reference. */

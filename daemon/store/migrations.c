@@ -47,6 +47,9 @@ static const char *const migrations[] = {
         "  id TEXT PRIMARY KEY, owner INTEGER NOT NULL,"
         "  sandbox TEXT REFERENCES sandboxes ON DELETE CASCADE," /* NULL: for all of the owner's */
         "  name TEXT NOT NULL, definition JSON_TEXT NOT NULL, sealed TEXT NOT NULL, updated INTEGER NOT NULL);",
+
+        /* The JSON is described in core/sandbox-setup.h. */
+        "ALTER TABLE sandboxes ADD COLUMN setup JSON_TEXT NOT NULL DEFAULT '{}';",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

@@ -11,11 +11,11 @@ int store_sandbox_put(Store *store, json_t *row, Error *error) {
         return database_run(
                 store,
                 "INSERT INTO sandboxes (id, owner, name, created, ephemeral, label, env, cpus, memory, disk,"
-                "  image, problem)"
+                "  image, problem, setup)"
                 " VALUES (:id, :owner, :name, :created, :ephemeral, :label, :env, :cpus, :memory, :disk,"
-                "  :image, :problem)"
+                "  :image, :problem, coalesce(:setup, '{}'))"
                 " ON CONFLICT (id) DO UPDATE SET label = :label, env = :env, cpus = :cpus, memory = :memory,"
-                "  disk = :disk, image = :image, problem = :problem",
+                "  disk = :disk, image = :image, problem = :problem, setup = excluded.setup",
                 row, NULL, error);
 }
 
