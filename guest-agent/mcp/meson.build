@@ -1,1 +1,1 @@
-agent_mcp_sources = files()
+agent_mcp_sources = files('mcp.c', 'questions.c', 'tools.c', 'uplink.c')

@@ -1,1 +1,1 @@
-mcp_sources = files()
+mcp_sources = files('methods.c', 'revision.c', 'server.c')
