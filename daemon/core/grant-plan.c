@@ -2,6 +2,7 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/cache.h"
 #include "proto/path.h"
 
 typedef struct Mount {
@@ -48,7 +49,7 @@ static GrantPlan *plan_new(Sandbox *sandbox, const Owner *owner, bool force) {
 
         Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
-                if (!grant->revoked)
+                if (!grant->revoked && !grant_is_cache(grant))
                         plan_append(plan, (Entry){ .existing = grant_ref(grant),
                                                    .path = grant->path,
                                                    .writable = grant->writable,

@@ -4,6 +4,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/cache.h"
 #include "daemon/host/share.h"
 #include "proto/log.h"
 
@@ -112,10 +113,12 @@ static void grant_go_live(Grant *grant, int pidfd) {
 }
 
 static int guest_mount(Machine *machine, const Grant *grant, Error *error) {
+        const char *cache = cache_guest_path(grant);
         return guest_call(machine, "folder.mount",
-                          json_pack("{ss ss sb so*}", "tag", grant->share, "path", grant->path, "writable",
-                                    grant->writable, "session",
-                                    grant->session ? json_session_id(grant->session) : NULL),
+                          json_pack("{ss ss sb so* so*}", "tag", grant->share, "path", cache ? cache : grant->path,
+                                    "writable", grant->writable, "session",
+                                    grant->session ? json_session_id(grant->session) : NULL, "in_home",
+                                    cache ? json_true() : NULL),
                           GUEST_TIMEOUT_MS, NULL, error);
 }
 
@@ -180,6 +183,12 @@ static int grant_reopen(Grant *grant, Machine *machine, const Owner *owner, Erro
         return error_set(error, cause.code, hint, "cannot share %s again: %s", grant->path, cause.message);
 }
 
+static int cache_share(Grant *grant, Machine *machine, const Owner *owner, Error *error) {
+        scoped(folder_free) Folder *folder = NULL;
+        int r = cache_open(grant, owner, &folder, error);
+        return r < 0 ? r : grant_share(grant, machine, owner, folder, error);
+}
+
 static Grant *next_to_share(const Sandbox *sandbox) {
         Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
@@ -189,9 +198,13 @@ static Grant *next_to_share(const Sandbox *sandbox) {
 }
 
 int grants_share_all(Machine *machine, const Owner *owner, Error *error) {
+        int r = caches_update_grants(machine->sandbox, error);
+        if (r < 0)
+                return r;
         for (Grant *next; (next = next_to_share(machine->sandbox));) {
                 scoped(grant_unref) Grant *grant = grant_ref(next);
-                int r = grant_reopen(grant, machine, owner, error);
+                r = grant_is_cache(grant) ? cache_share(grant, machine, owner, error)
+                                          : grant_reopen(grant, machine, owner, error);
                 if (r < 0 && !grant->revoked)
                         return r;
         }
@@ -210,7 +223,7 @@ int grants_reconcile(Machine *machine, Error *error) {
         json_auto_t *untrusted = NULL;
         int r = guest_call(machine, "folder.list", NULL, GUEST_TIMEOUT_MS, &untrusted, error);
         const json_t *tags = json_object_get(untrusted, "tags");
-        for (size_t i = 0; i < MIN(json_array_size(tags), LIMIT_GRANTS); i++) {
+        for (size_t i = 0; i < MIN(json_array_size(tags), 2 * (size_t)LIMIT_GRANTS); i++) {
                 const char *tag = json_string_value(json_array_get(tags, i));
                 if (tag && strlen(tag) == ID_SIZE - 1 && !grant_of_share(machine->sandbox, tag))
                         guest_unmount(machine, tag);

@@ -6,6 +6,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/folder-policy.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/cache.h"
 #include "proto/log.h"
 #include "proto/path.h"
 
@@ -127,7 +128,8 @@ Grant *grant_workspace(const Sandbox *sandbox) {
 }
 
 bool grant_is_visible(const Grant *grant, uint64_t session) {
-        return grant->live && !grant->revoked && (grant->session == 0 || grant->session == session);
+        return grant->live && !grant->revoked && !grant_is_cache(grant) &&
+               (grant->session == 0 || grant->session == session);
 }
 
 json_t *grant_describe(const Grant *grant) {
@@ -140,7 +142,8 @@ json_t *grant_list(const Sandbox *sandbox) {
         json_t *list = json_array();
         const Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
-                json_array_append_new(list, grant_describe(grant));
+                if (!grant_is_cache(grant))
+                        json_array_append_new(list, grant_describe(grant));
         return list;
 }
 

@@ -10,7 +10,7 @@ typedef struct Grant {
         unsigned references;
 
         char id[ID_SIZE];
-        char *path; /* resolved */
+        char *path; /* resolved; a cache has none, see setup/cache.h */
         bool writable, workspace;
         uint64_t session;     /* 0: every session */
         uint64_t deadline_ms; /* on the wall clock; 0: kept */

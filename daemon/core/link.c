@@ -4,6 +4,7 @@
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/setup.h"
 #include "proto/guest.h"
 #include "proto/log.h"
 
@@ -158,10 +159,11 @@ int link_open(Machine *machine, uint64_t timeout_ms, Error *error) {
 }
 
 static int guest_introduce(Machine *machine, Error *error) {
+        bool systemd = streq(json_get_string(machine->sandbox->setup, "init"), "systemd");
         int r = guest_call(machine, "guest.setup",
-                           json_pack("{ss sI sI sI}", "hostname", machine->sandbox->name, "uid",
+                           json_pack("{ss sI sI sI so*}", "hostname", machine->sandbox->name, "uid",
                                      (json_int_t)machine->owner.uid, "gid", (json_int_t)machine->owner.gid, "time_ms",
-                                     (json_int_t)now_realtime_ms()),
+                                     (json_int_t)now_realtime_ms(), "systemd", systemd ? json_true() : NULL),
                            2 * GUEST_TIMEOUT_MS, NULL, error);
         if (r < 0)
                 return r;
@@ -198,6 +200,8 @@ static int link_restore(Machine *machine, Error *error) {
                 r = sessions_reconcile(machine, error);
         if (r == 0)
                 r = grants_reconcile(machine, error);
+        if (r == 0)
+                r = setup_tell_guest(machine, error);
         /* A channel.down that comes right behind the gate's word that the channel is up is overwritten by it. */
         if (r == -ENOTCONN)
                 machine->channel_up = false;
