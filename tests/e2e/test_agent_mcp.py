@@ -17,7 +17,8 @@ class Client:
         self.meta = {} if revision else STATELESS
         self.last_id = 0
         if revision:
-            self.begin("initialize", protocolVersion=revision, capabilities={}, clientInfo={"name": "t", "version": "1"})
+            self.begin("initialize", protocolVersion=revision, capabilities={},
+                       clientInfo={"name": "test", "version": "1"})
             assert self.result()["protocolVersion"] == revision
             self.send(method="notifications/initialized")
 
@@ -98,7 +99,8 @@ def test_a_request_survives_a_time_out_and_its_folder_appears_in_the_agents_sess
     client.ask("request_folder", path=str(specs), writable=True)
     assert client.text().startswith(f"Granted: {specs} (read-only)")
     assert {"path": str(specs), "writable": False} in client.status()["grants"] and waiting(box) == []
-    assert alice.ctl("exec", box.name, "--session", request["session"], "--", "cat", specs / "spec").stdout == "the spec"
+    read = alice.ctl("exec", box.name, "--session", request["session"], "--", "cat", specs / "spec")
+    assert read.stdout == "the spec"
     assert box.sh(f"test -e {specs}/spec", check=False).returncode == 1
 
 
