@@ -1,1 +1,2 @@
-install_data([], install_dir: helper_dir / 'agents')
+install_data('aider.yaml', 'claude.yaml', 'codex.yaml', 'gemini.yaml', 'opencode.yaml',
+             install_dir: helper_dir / 'agents')

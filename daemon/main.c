@@ -197,7 +197,9 @@ static int run(Error *error) {
         if (geteuid() != 0)
                 return error_set(error, EACCES, "Start it with sudo.", "sbxd must run as root");
 
-        int r = reload_open(&self.daemon, self.config_path, error);
+        int r = places_find_helpers(&self.places, error);
+        if (r == 0)
+                r = reload_open(&self.daemon, self.config_path, self.places.helper_dir, error);
         if (r == 0)
                 r = places_claim(&self.places, error);
         if (r == 0)

@@ -60,6 +60,7 @@ core = declare_dependency(
         dependencies: [host, store, yaml_settings])
 
 api_sources = files(
+        'api/agent.c',
         'api/audit.c',
         'api/daemon.c',
         'api/grant.c',

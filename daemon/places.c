@@ -51,14 +51,14 @@ static int state_lock(const char *state_dir, Error *error) {
 }
 
 /* Relative to the program, so that an installed tree works wherever it is put. */
-static int helpers_find(const char **helper_dir, Error *error) {
+int places_find_helpers(Places *places, Error *error) {
         scoped_free char *program = realpath("/proc/self/exe", NULL);
         if (!program)
                 return error_system(error, errno, "cannot find sbxd's own path");
 
         scoped_free char *expected = xasprintf("%s/../libexec/sbx", dirname(program));
-        *helper_dir = realpath(expected, NULL);
-        if (!*helper_dir)
+        places->helper_dir = realpath(expected, NULL);
+        if (!places->helper_dir)
                 return error_set(error, ENOENT, "Run the sbxd that `meson install` has put in place.",
                                  "sbxd's helpers are not in %s", expected);
         return 0;
@@ -87,8 +87,6 @@ int places_claim(Places *places, Error *error) {
                 places->state_dir = DEFAULT_STATE_DIR;
 
         int r = activation_take(places, error);
-        if (r == 0)
-                r = helpers_find(&places->helper_dir, error);
         if (r == 0)
                 r = folder_resolve(&places->state_dir, 0711, error);
         if (r == 0)

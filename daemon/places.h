@@ -11,6 +11,7 @@ typedef struct Places {
         bool activated; /* systemd holds the socket, and has passed it */
 } Places;
 
+int places_find_helpers(Places *places, Error *error);
 /* Fills in defaults, makes and resolves the folders, and locks the state folder for the life of the process. */
 int places_claim(Places *places, Error *error);
 /* The listening socket: systemd's, or a new one that is open to root and to `group` if that exists. */

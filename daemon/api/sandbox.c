@@ -50,6 +50,8 @@ static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_
         { "init", RPC_STRING, SETTING(setup.init), "The guest's first process.", .choices = setup_inits }, \
         SETUP_LIST(caches, "More package caches to share with the caller's other sandboxes."), \
         SETUP_LIST(local, "More subfolders of the workspace, by name or glob, to keep on the guest's disk."), \
+        { "host_config", RPC_TRISTATE, SETTING(setup.host_config), \
+          "Whether clients should bring the user's own set-up along. Default: true." }, \
         { "label", RPC_STRING, SETTING(label), "A note for listings. Empty removes it.", 0, LIMIT_LABEL_BYTES }, \
         { "cpus", RPC_UINT, SETTING(resources.cpus), "Processors.", 1, CPUS_MAX }, \
         { "memory", RPC_SIZE, SETTING(resources.memory), "Memory.", MEMORY_MIN, MEMORY_MAX }, \

@@ -19,6 +19,7 @@ static const RpcField start_fields[] = {
         SANDBOX_FIELD,
         { "command", RPC_LIST, SPEC(command), "The program and its arguments. Default: a login shell.", 1,
           LIMIT_COMMAND_WORDS, .item = &word },
+        { "agent", RPC_NAME, SPEC(agent), "One of the sandbox's agents to run, with `command` as further arguments." },
         { "env", RPC_ENV, SPEC(env), "Variables, beyond the sandbox's own." },
         { "cwd", RPC_PATH, SPEC(cwd), "Where it starts. Default: the workspace, or else the guest's home folder." },
         { "tty", RPC_BOOL, SPEC(tty), "Give it a terminal in place of pipes." },

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/core/agent/definition.h"
+#include "daemon/core/agent/pin.h"
 #include "daemon/core/sandbox-setup.h"
 #include "daemon/host/apt-mirror.h"
 #include "proto/limits.h"
@@ -48,6 +50,7 @@ static const RpcField mirror_fields[] = {
 };
 
 static const RpcField word = { .type = RPC_STRING, .min = 1, .max = 4096 };
+static const RpcField gateway = { .type = RPC_STRING, .min = 1, .max = URL_MAX };
 static const RpcField file = { .type = RPC_PATH };
 static const char *const accelerators[] = { "auto", "kvm", "emulation", NULL };
 static const char *const transports[] = { "auto", "vsock", "virtio-serial", NULL };
@@ -64,6 +67,7 @@ static const RpcField config_fields[] = {
         { "deny", RPC_LIST, RPC_OPTIONAL, AT(deny), "What no sandbox reaches.", 0, LIMIT_DENY_RULES, .item = &word },
         { "mirrors", RPC_OBJECT, RPC_OPTIONAL, offsetof(ConfigFile, any_mirror), "Of presets.",
           .fields = mirror_fields },
+        { "gateways", RPC_MAP, RPC_OPTIONAL, AT(gateways), "Of pinned agents.", 0, LIMIT_AGENT_PINS, .item = &gateway },
         { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, 1000, .item = &word },
         { "socket_group", RPC_STRING, RPC_OPTIONAL, AT(socket_group), "Who may use the socket.", 1, 255 },
         { "libvirt_uri", RPC_STRING, RPC_OPTIONAL, AT(libvirt_uri), "In place of the embedded driver.", 1, URL_MAX },
@@ -153,6 +157,19 @@ static int check_mirrors(const Settings *settings, json_t *mirrors, Error *error
         return 0;
 }
 
+static int check_gateways(const Settings *settings, const Config *config, Error *error) {
+        const char *agent;
+        json_t *url;
+        json_object_foreach(config->gateways, agent, url) {
+                scoped_free char *field = xasprintf("gateways.%s", agent);
+                if (check_url(settings, field, json_string_value(url), error) < 0)
+                        return -EINVAL;
+                if (pin_check(config, agent, json_string_value(url), error) < 0)
+                        return settings_blame(settings, field, error);
+        }
+        return 0;
+}
+
 /* Each of the two is 0 unless the file gives it. */
 static int settle(const Settings *settings, const char *name, uint64_t *value, uint64_t *limit, uint64_t usual,
                   uint64_t host_has, Error *error) {
@@ -197,7 +214,8 @@ static int check(const Settings *settings, Config *config, Error *error) {
             check_url(settings, "security_mirror", config->image.security_mirror, error) < 0 ||
             check_url(settings, "proxy", config->image.proxy, error) < 0 ||
             check_packages(settings, config->image.packages, error) < 0 ||
-            check_deny(settings, config->deny, error) < 0 || check_mirrors(settings, config->mirrors, error) < 0)
+            check_deny(settings, config->deny, error) < 0 || check_mirrors(settings, config->mirrors, error) < 0 ||
+            check_gateways(settings, config, error) < 0)
                 return -EINVAL;
         if (config->first_uid + config->n_uids - 1 > UID_MAX)
                 return refuse(settings, "uid_range", error, NULL, "must end at or below %d", UID_MAX);
@@ -208,7 +226,7 @@ static int check(const Settings *settings, Config *config, Error *error) {
         return settle_resources(settings, &config->defaults, &config->limits, error);
 }
 
-int config_load(const char *path, Config *config, Error *error) {
+int config_load(const char *path, const char *agents_dir, Config *config, Error *error) {
         ConfigFile read = { .config = {
                                     .socket_group = "sbx",
                                     .accelerator = "auto",
@@ -226,7 +244,13 @@ int config_load(const char *path, Config *config, Error *error) {
         int r = settings_read(path ? path : DEFAULT_CONFIG_PATH, config_fields, &read, &settings, error);
         if (r == -ENOENT && !path)
                 r = settings_parse(DEFAULT_CONFIG_PATH, "", 0, config_fields, &read, &settings, error);
-        if (r < 0 || (r = check(settings, &read.config, error)) < 0)
+        if (r == 0)
+                r = definitions_load(agents_dir, &read.config.agents, error);
+        if (r < 0)
+                return r;
+        json_object_set_new(settings->document, "agents", read.config.agents);
+        r = check(settings, &read.config, error);
+        if (r < 0)
                 return r;
 
         if (read.no_proxy)

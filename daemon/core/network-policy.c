@@ -1,4 +1,6 @@
 /* What a sandbox's rules and secrets add up to, and telling that to its gate and its guest. */
+#include "daemon/core/agent/agent.h"
+#include "daemon/core/agent/pin.h"
 #include "daemon/core/authority.h"
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
@@ -21,14 +23,45 @@ static void describe_all(json_t *list, const json_t *rules, const char *scope, c
                 json_array_append_new(list, rule_describe(json_array_get(rules, i), scope, secret));
 }
 
+/* Where the gate may send a secret. */
+static json_t *bound_hosts(const Sandbox *sandbox, const char *name) {
+        const Secret *secret = secret_for(sandbox, name);
+        json_t *gateways = secret ? pin_secret_hosts(sandbox->daemon->config, name) : NULL;
+        return gateways ? gateways : json_incref((json_t *)secret_hosts(secret));
+}
+
+static json_t *bound_rules(const Sandbox *sandbox, const char *name) {
+        const Secret *secret = secret_for(sandbox, name);
+        json_auto_t *gateways = secret ? pin_secret_hosts(sandbox->daemon->config, name) : NULL;
+        if (!gateways)
+                return secret_rules(secret);
+
+        /* The administrator named them, so they may have private addresses. */
+        json_t *rules = json_array();
+        for (size_t i = 0; i < json_array_size(gateways); i++)
+                json_array_append_new(rules, json_pack("{sO ss sb s[] s[]}", "rule", json_array_get(gateways, i),
+                                                       "decision", "allow", "lan", true, "methods", "paths"));
+        return rules;
+}
+
+static void describe_agents(json_t *list, const Sandbox *sandbox) {
+        json_auto_t *rules = agents_rules(sandbox);
+        for (size_t i = 0; i < json_array_size(rules); i++) {
+                json_t *description = rule_describe(json_array_get(rules, i), "agent", NULL);
+                json_object_set(description, "agent", json_object_get(json_array_get(rules, i), "agent"));
+                json_array_append_new(list, description);
+        }
+}
+
 json_t *network_describe_rules(const Sandbox *sandbox) {
         json_t *list = json_array(), *placeholder;
         describe_all(list, network_rules(sandbox), "sandbox", NULL);
         describe_all(list, owner_rules(sandbox->daemon, sandbox->owner), "always", NULL);
+        describe_agents(list, sandbox);
 
         const char *name;
         json_object_foreach(network_secrets(sandbox), name, placeholder) {
-                json_auto_t *rules = secret_rules(secret_for(sandbox, name));
+                json_auto_t *rules = bound_rules(sandbox, name);
                 describe_all(list, rules, "secret", name);
         }
         return list;
@@ -63,8 +96,11 @@ static json_t *patterns_parse(const json_t *texts) {
 }
 
 const json_t *network_denied_by_administrator(Daemon *daemon) {
-        if (!daemon->denied)
-                daemon->denied = patterns_parse(daemon->config->deny);
+        if (!daemon->denied) {
+                json_auto_t *texts = pin_denied_hosts(daemon->config);
+                json_array_extend(texts, daemon->config->deny);
+                daemon->denied = patterns_parse(texts);
+        }
         return daemon->denied;
 }
 
@@ -103,12 +139,13 @@ static json_t *policy_secrets(const Sandbox *sandbox) {
         const char *name;
         json_object_foreach(network_secrets(sandbox), name, placeholder) {
                 const Secret *secret = secret_for(sandbox, name);
+                json_auto_t *hosts = bound_hosts(sandbox, name);
                 if (secret)
-                        json_array_append_new(secrets, json_pack("{ss ss sO so sb}", "name", name, "kind",
-                                                                 secret_is_aws(name) ? "aws" : "token", "placeholder",
-                                                                 placeholder, "hosts",
-                                                                 patterns_parse(secret_hosts(secret)), "issued_tokens",
-                                                                 json_get_bool(secret->definition, "issued_tokens")));
+                        json_array_append_new(secrets,
+                                              json_pack("{ss ss sO so sb}", "name", name, "kind",
+                                                        secret_is_aws(name) ? "aws" : "token", "placeholder",
+                                                        placeholder, "hosts", patterns_parse(hosts), "issued_tokens",
+                                                        json_get_bool(secret->definition, "issued_tokens")));
         }
         return secrets;
 }
@@ -154,7 +191,8 @@ static json_t *guest_forges(const Sandbox *sandbox) {
         const char *name;
         json_object_foreach(network_secrets(sandbox), name, placeholder) {
                 const char *username = secret_git_username(name);
-                json_auto_t *hosts = patterns_parse(username ? secret_hosts(secret_for(sandbox, name)) : NULL);
+                json_auto_t *bound = username ? bound_hosts(sandbox, name) : NULL;
+                json_auto_t *hosts = patterns_parse(bound);
                 for (size_t i = 0; i < json_array_size(hosts); i++) {
                         json_t *forge = json_array_get(hosts, i);
                         json_object_update_new(forge,

@@ -222,7 +222,7 @@ static int rule_take(Sandbox *sandbox, json_t *rules, const char *text, char **c
         if (rule_list_remove(shared, *canonical))
                 return error_set(error, ENOENT, "Remove it with `sbxctl disallow --always`.",
                                  "%s is a rule for all your sandboxes", *canonical);
-        return error_set(error, ENOENT, "`sbxctl show` lists its rules. A secret's hosts go with the secret.",
+        return error_set(error, ENOENT, "`sbxctl show` lists its rules. Those of a secret or an agent go with it.",
                          "'%s' has no rule %s", sandbox->name, *canonical);
 }
 

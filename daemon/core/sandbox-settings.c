@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/core/agent/agent.h"
 #include "daemon/core/audit.h"
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/setup/setup.h"
 #include "proto/units.h"
 
 #define LIMIT_HINT "Ask for less, or have the administrator raise `limits` in sbxd.yaml."
@@ -87,33 +89,72 @@ static bool values_change(const Sandbox *sandbox, const SandboxSettings *setting
                !json_equal(env, sandbox->env) || memcmp(&resources, &sandbox->resources, sizeof(resources)) != 0;
 }
 
-static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating,
-                          Error *error) {
-        json_auto_t *env = NULL, *setup = NULL;
-        scoped(grant_plan_free) GrantPlan *plan = NULL;
+/* A change that has passed every check. */
+typedef struct Plan {
+        SandboxSettings settings; /* with lists of secrets of its own */
+        json_t *env, *setup;
+        GrantPlan *grants;
+} Plan;
+
+static void plan_clear(Plan *plan) {
+        json_decref(plan->settings.secrets);
+        json_decref(plan->settings.remove_secrets);
+        json_decref(plan->env);
+        json_decref(plan->setup);
+        if (plan->grants)
+                grant_plan_free(plan->grants);
+}
+
+static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool creating, json_t **setup, Error *error) {
+        int r = sandbox_setup_merge(sandbox->setup, &settings->setup, setup, error);
+        if (r == 0)
+                r = agents_check_change(sandbox, settings, *setup, error);
+        if (r < 0 || (!creating && json_equal(*setup, sandbox->setup)))
+                return r;
+        return setup_check(*setup, error);
+}
+
+static int plan_make(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating, Plan *plan,
+                     Error *error) {
         int r = resources_check(sandbox, &settings->resources, error);
         if (r == 0)
-                r = env_merge(sandbox, settings, &env, error);
+                r = env_merge(sandbox, settings, &plan->env, error);
         if (r == 0)
-                r = sandbox_setup_merge(sandbox->setup, &settings->setup, &setup, error);
-        if (r == 0)
-                r = network_check_settings(sandbox, settings, error);
-        if (r == 0)
-                r = grant_plan_from_settings(sandbox, owner, settings, &plan, error);
+                r = setup_plan(sandbox, settings, creating, &plan->setup, error);
         if (r < 0)
                 return r;
 
-        bool setup_changes = creating || !json_equal(setup, sandbox->setup);
-        if (setup_changes || values_change(sandbox, settings, env)) {
+        plan->settings = *settings;
+        agents_plan_secrets(sandbox, settings, plan->setup, &plan->settings.secrets, &plan->settings.remove_secrets);
+        r = network_check_settings(sandbox, &plan->settings, error);
+        return r < 0 ? r : grant_plan_from_settings(sandbox, owner, settings, &plan->grants, error);
+}
+
+static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating,
+                          Error *error) {
+        __attribute__((cleanup(plan_clear))) Plan plan = { 0 };
+        int r = plan_make(sandbox, owner, settings, creating, &plan, error);
+        if (r < 0)
+                return r;
+
+        bool setup_changes = creating || !json_equal(plan.setup, sandbox->setup);
+        if (setup_changes || values_change(sandbox, settings, plan.env)) {
                 AuditEntry entry = { "lifecycle", creating ? "create" : "set", NULL, "allow", "user" };
                 r = audit_record(sandbox, &entry, error);
                 if (r == 0)
-                        r = values_store(sandbox, settings, env, setup, error);
+                        r = values_store(sandbox, settings, plan.env, plan.setup, error);
         }
+        if (r < 0)
+                return r;
+
+        r = network_apply_settings(sandbox, &plan.settings, error);
+        /* Agents bring rules of their own. */
+        if (setup_changes && !creating)
+                network_publish(sandbox);
         if (r == 0)
-                r = network_apply_settings(sandbox, settings, error);
-        if (r == 0)
-                r = grant_plan_apply(plan, error);
+                r = grant_plan_apply(plan.grants, error);
+        if (r == 0 && (setup_changes || settings->workspace || settings->no_workspace))
+                r = setup_apply(sandbox, owner, error);
         if (r < 0)
                 return r;
 

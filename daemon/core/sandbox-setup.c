@@ -15,9 +15,9 @@ typedef struct ListChange {
 } ListChange;
 
 json_t *sandbox_setup_complete(const json_t *partial) {
-        json_t *setup = must(json_pack("{s[] s{} s[] s[] sn ss ss s[] s[]}", "agents", "agent_definitions", "tools",
+        json_t *setup = must(json_pack("{s[] s{} s[] s[] sn ss ss s[] s[] sb}", "agents", "agent_definitions", "tools",
                                        "packages", "setup_script", "distribution", setup_distributions[0], "init",
-                                       setup_inits[0], "caches", "local"));
+                                       setup_inits[0], "caches", "local", "host_config", true));
         json_object_update(setup, (json_t *)partial);
         return setup;
 }
@@ -30,6 +30,11 @@ static size_t list_find(const json_t *list, const char *text, const char *name_e
                         break;
         }
         return i;
+}
+
+bool setup_has(const json_t *setup, const char *list, const char *entry) {
+        const json_t *entries = json_object_get(setup, list);
+        return list_find(entries, entry, "") < json_array_size(entries);
 }
 
 static int list_merge(json_t *setup, const ListChange *change, Error *error) {
@@ -88,6 +93,8 @@ int sandbox_setup_merge(const json_t *old, const SetupChange *change, json_t **m
                 json_object_set_new(setup, "distribution", json_string(change->distribution));
         if (change->init)
                 json_object_set_new(setup, "init", json_string(change->init));
+        if (change->host_config != RPC_UNSET)
+                json_object_set_new(setup, "host_config", json_boolean(change->host_config == RPC_TRUE));
         *merged = ptr_move(&setup);
         return 0;
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/agent/agent.h"
+#include "daemon/core/agent/launch.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
@@ -144,19 +146,25 @@ static json_t *command_shorten(const json_t *command) {
         return kept;
 }
 
-static json_t *guest_params(const Sandbox *sandbox, const SessionSpec *spec) {
-        const Grant *workspace = grant_workspace(sandbox);
-        const char *cwd = spec->cwd ? spec->cwd : workspace ? workspace->path : NULL;
-        json_t *env = json_copy(sandbox->env);
+static json_t *guest_env(const Sandbox *sandbox, const SessionSpec *spec, const Launch *launch) {
+        json_t *env = agents_env(sandbox);
+        json_object_update(env, sandbox->env);
         secrets_export(sandbox, env);
         json_object_update(env, spec->env);
+        json_object_update(env, launch->env);
+        json_object_update_new(env, agents_pinned_env(sandbox->daemon->config, sandbox->setup));
+        return env;
+}
 
-        return json_pack("{so sO* so ss* sb sI sI sb ss* so* sb}", "id", json_session_id(sandbox->last_session + 1),
-                         "command", spec->command, "env", env, "cwd", cwd, "tty", spec->tty, "rows",
-                         (json_int_t)(spec->rows ? spec->rows : 24), "cols", (json_int_t)(spec->cols ? spec->cols : 80),
-                         "root", spec->root, "join", spec->join, "timeout_ms",
-                         spec->timeout_ms ? json_integer((json_int_t)spec->timeout_ms) : NULL, "detached",
-                         spec->detach);
+static json_t *guest_params(const Sandbox *sandbox, const SessionSpec *spec, const Launch *launch) {
+        const Grant *workspace = grant_workspace(sandbox);
+        const char *cwd = spec->cwd ? spec->cwd : workspace ? workspace->path : NULL;
+        return json_pack(
+                "{so sO* so ss* sb sI sI sb ss* so* sb}", "id", json_session_id(sandbox->last_session + 1), "command",
+                spec->agent ? launch->wrapped : spec->command, "env", guest_env(sandbox, spec, launch), "cwd", cwd,
+                "tty", spec->tty, "rows", (json_int_t)(spec->rows ? spec->rows : 24), "cols",
+                (json_int_t)(spec->cols ? spec->cols : 80), "root", spec->root, "join", spec->join, "timeout_ms",
+                spec->timeout_ms ? json_integer((json_int_t)spec->timeout_ms) : NULL, "detached", spec->detach);
 }
 
 static int session_check(const Sandbox *sandbox, const SessionSpec *spec, const json_t *params, Error *error) {
@@ -175,11 +183,13 @@ static int session_check(const Sandbox *sandbox, const SessionSpec *spec, const 
 }
 
 /* The row comes before the guest is told, since the session may end before the guest's answer arrives. */
-static int session_record(Sandbox *sandbox, const SessionSpec *spec, uint64_t id, json_t **out, Error *error) {
-        json_auto_t *row = json_pack("{ss sI so sb sb sb ss sn sI sn}", "sandbox", sandbox->id, "id", (json_int_t)id,
-                                     "command", command_shorten(spec->command), "tty", spec->tty, "root", spec->root,
-                                     "detached", spec->detach, "state", "running", "status", "started",
-                                     (json_int_t)now_realtime_ms(), "ended");
+static int session_record(Sandbox *sandbox, const SessionSpec *spec, const Launch *launch, uint64_t id, json_t **out,
+                          Error *error) {
+        json_auto_t *row =
+                json_pack("{ss sI so sb sb sb ss sn sI sn ss?}", "sandbox", sandbox->id, "id", (json_int_t)id,
+                          "command", command_shorten(spec->agent ? launch->command : spec->command), "tty", spec->tty,
+                          "root", spec->root, "detached", spec->detach, "state", "running", "status", "started",
+                          (json_int_t)now_realtime_ms(), "ended", "agent", spec->agent);
         int r = store_session_put(sandbox->daemon->store, json_incref(row), LIMIT_SESSIONS_KEPT, error);
         if (r < 0)
                 return r;
@@ -192,7 +202,11 @@ static int session_record(Sandbox *sandbox, const SessionSpec *spec, uint64_t id
 }
 
 int session_start(Sandbox *sandbox, const Caller *caller, const SessionSpec *spec, json_t **out, Error *error) {
-        int r = sandbox_start(sandbox, caller, error);
+        /* First, so that nothing is built for an agent that could not work. */
+        scoped_launch launch = { 0 };
+        int r = spec->agent ? launch_prepare(sandbox, caller, spec->agent, spec->command, &launch, error) : 0;
+        if (r == 0)
+                r = sandbox_start(sandbox, caller, error);
         if (r < 0)
                 return r;
         if (task_is_cancelled())
@@ -204,10 +218,10 @@ int session_start(Sandbox *sandbox, const Caller *caller, const SessionSpec *spe
                 return r;
 
         uint64_t id = sandbox->last_session + 1;
-        json_auto_t *params = guest_params(sandbox, spec), *row = NULL;
+        json_auto_t *params = guest_params(sandbox, spec, &launch), *row = NULL;
         r = session_check(sandbox, spec, params, error);
         if (r == 0)
-                r = session_record(sandbox, spec, id, &row, error);
+                r = session_record(sandbox, spec, &launch, id, &row, error);
         if (r < 0)
                 return r;
 

@@ -15,7 +15,7 @@ typedef struct Session {
 
 typedef struct SessionSpec {
         json_t *command, *env;
-        const char *cwd, *join;
+        const char *agent, *cwd, *join;
         bool tty, root, detach;
         uint64_t rows, cols, timeout_ms;
 } SessionSpec;

@@ -49,7 +49,12 @@ static const char *const migrations[] = {
         "  name TEXT NOT NULL, definition JSON_TEXT NOT NULL, sealed TEXT NOT NULL, updated INTEGER NOT NULL);",
 
         /* The JSON is described in core/sandbox-setup.h. */
-        "ALTER TABLE sandboxes ADD COLUMN setup JSON_TEXT NOT NULL DEFAULT '{}';",
+        "ALTER TABLE sandboxes ADD COLUMN setup JSON_TEXT NOT NULL DEFAULT '{}';"
+        "ALTER TABLE sessions ADD COLUMN agent TEXT;"
+        /* The content of a project's settings file that its owner has accepted. */
+        "CREATE TABLE acceptances ("
+        "  owner INTEGER NOT NULL, path TEXT NOT NULL, sha256 TEXT NOT NULL, settings TEXT NOT NULL,"
+        "  PRIMARY KEY (owner, path));",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

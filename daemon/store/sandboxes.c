@@ -67,9 +67,9 @@ int store_session_put(Store *store, json_t *row, unsigned keep, Error *error) {
         json_auto_t *values = must(row);
         int r = database_run(store,
                              "REPLACE INTO sessions (sandbox, id, command, tty, root, detached, state, status, started,"
-                             "  ended)"
+                             "  ended, agent)"
                              " VALUES (:sandbox, :id, :command, :tty, :root, :detached, :state, :status, :started,"
-                             "  :ended)",
+                             "  :ended, :agent)",
                              json_incref(values), NULL, error);
         if (r < 0 || !json_get_uint(values, "ended"))
                 return r;

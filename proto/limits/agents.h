@@ -2,7 +2,7 @@
 #pragma once
 
 #define AGENT_LIMITS(X)                                                                                     \
-        X(SANDBOX_AGENTS, 16, "Agents of one sandbox, and its own definitions of agents.")                  \
+        X(SANDBOX_AGENTS, 16, "Agents of one sandbox.")                                                     \
         X(AGENT_DEFINITION_BYTES, 16 << 10, "The definition of an agent, as JSON.")                         \
         X(AGENT_LIST_ITEMS, 64, "Entries of each list in the definition of an agent.")                      \
         X(AGENT_PINS, 64, "Agents that the administrator pins to a gateway.")                               \

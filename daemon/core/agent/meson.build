@@ -1,1 +1,1 @@
-core_sources += files()
+core_sources += files('agent.c', 'definition.c', 'launch.c', 'pin.c')
