@@ -45,7 +45,7 @@ static void build_run(void *argument) {
         Daemon *daemon = build->daemon;
         log_info("building the core image");
         ImageSource source = daemon->config->image;
-        build->r = off_loop(image_core_build(daemon->host, &source, on_line, build, build->cancel_fd, &build->image,
+        build->r = off_loop(image_core_build(daemon->host, &source, 0, on_line, build, build->cancel_fd, &build->image,
                                              &build->error));
         if (build->r < 0)
                 log_error("%s", build->error.message);

@@ -13,11 +13,17 @@
 #include "proto/log.h"
 
 #define TOOL_TIMEOUT_MS (120 * 1000)
+#define COPY_TIMEOUT_MS (30 * 60 * 1000)
 /* A folder that only root can enter, for a disk that is not finished. */
 #define DRAFTS "drafts"
 
 uint64_t disks_round(uint64_t bytes) {
         return (bytes + MIB - 1) / MIB * MIB;
+}
+
+int disk_copy(const char *from, const char *to, Error *error) {
+        const char *argv[] = { "cp", "--reflink=auto", "--", from, to, NULL };
+        return process_run(argv, COPY_TIMEOUT_MS, error);
 }
 
 static int drafts_open(const Host *host, const char *id, Error *error) {
@@ -28,17 +34,12 @@ static int drafts_open(const Host *host, const char *id, Error *error) {
         return r < 0 ? r : files_make_folder(drafts, 0700, error);
 }
 
-static int sync_path(const char *path) {
-        scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
-        return fd < 0 ? -1 : fsync(fd);
-}
-
 /* Puts the draft in its place if `result` says that it is whole, and clears away the rest. */
 static int drafts_close(const Host *host, const char *id, const char *draft, const char *name, int result,
                         Error *error) {
         scoped_free char *folder = disks_path(host, id, ""), *path = disks_path(host, id, name);
         if (result == 0 &&
-            (chmod(draft, 0600) < 0 || sync_path(draft) < 0 || rename(draft, path) < 0 || sync_path(folder) < 0))
+            (chmod(draft, 0600) < 0 || files_sync(draft) < 0 || rename(draft, path) < 0 || files_sync(folder) < 0))
                 result = error_system(error, errno, "cannot make %s", path);
 
         scoped_free char *drafts = disks_path(host, id, DRAFTS);
@@ -93,6 +94,27 @@ int disks_create_root(Host *host, const char *id, const Image *image, uint64_t b
         return drafts_close(host, id, draft, DISK_FILE_ROOT, r, error);
 }
 
+int disks_create_draft(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error) {
+        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_DRAFT);
+        int r = drafts_open(host, id, error);
+        if (r == 0)
+                r = disk_copy(image->root, draft, error);
+        if (r == 0 && truncate(draft, (off_t)disks_round(MAX(bytes, image->root_size))) < 0)
+                r = error_system(error, errno, "cannot grow %s", draft);
+        return drafts_close(host, id, draft, DISK_FILE_DRAFT, r, error);
+}
+
+/* Inode numbers are used again, so the time of birth serves better where the file system keeps it. */
+static uint64_t identify(const Host *host, const char *id, const char *name) {
+        scoped_free char *path = disks_path(host, id, name);
+        struct statx status;
+        if (statx(AT_FDCWD, path, 0, STATX_BTIME | STATX_INO, &status) < 0)
+                return 0;
+        if (!(status.stx_mask & STATX_BTIME))
+                return status.stx_ino;
+        return (uint64_t)status.stx_btime.tv_sec * 1000000 + status.stx_btime.tv_nsec / 1000;
+}
+
 static bool measure(const Host *host, const char *id, const char *name, uint64_t *bytes) {
         scoped_free char *path = disks_path(host, id, name);
         struct stat status;
@@ -105,6 +127,9 @@ static bool measure(const Host *host, const char *id, const char *name, uint64_t
 DisksUsage disks_usage(Host *host, const char *id) {
         DisksUsage usage = { 0 };
         usage.has_root = measure(host, id, DISK_FILE_ROOT, &usage.root_bytes);
+        usage.is_draft = !usage.has_root && measure(host, id, DISK_FILE_DRAFT, &usage.root_bytes);
+        usage.has_root |= usage.is_draft;
+        usage.home_id = identify(host, id, DISK_FILE_HOME);
         usage.has_home = measure(host, id, DISK_FILE_HOME, &usage.home_bytes);
         return usage;
 }
@@ -120,7 +145,7 @@ int disks_lend(const char *path, const Vm *vm, Error *error) {
 }
 
 void disks_reclaim(Host *host, const char *id) {
-        static const char *const names[] = { DISK_FILE_ROOT, DISK_FILE_HOME };
+        static const char *const names[] = { DISK_FILE_ROOT, DISK_FILE_DRAFT, DISK_FILE_HOME };
         for (size_t i = 0; i < N_ELEMENTS(names); i++) {
                 scoped_free char *path = disks_path(host, id, names[i]);
                 int r = give(path, 0);

@@ -7,9 +7,13 @@
 /* Each makes its disk whole or not at all, and replaces what an interrupted call left. */
 int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error);
 int disks_create_root(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error);
+/* A builder's root disk: a whole raw copy of the image, so that the result can be taken without parsing any of it. */
+int disks_create_draft(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error);
 
 typedef struct DisksUsage {
         bool has_root, has_home;
+        bool is_draft;                   /* the root disk is a builder's */
+        uint64_t home_id;                /* changes when the home disk is made anew; 0 without one */
         uint64_t root_bytes, home_bytes; /* really taken on the host */
 } DisksUsage;
 

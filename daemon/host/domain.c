@@ -134,10 +134,11 @@ static void write_boot(Xml *xml, const DomainSpec *spec) {
 }
 
 /* Every format is stated and the chain is ended, so that nothing is taken from a header that a VM could write. */
-static void write_disk(Xml *xml, const char *path, const char *backing, const char *target, const char *serial) {
+static void write_disk(Xml *xml, const char *path, const char *format, const char *backing, const char *target,
+                       const char *serial) {
         xml_open(xml, "disk", "type", "file", "device", "disk");
         /* By default a full host disk would pause the VM without a word. */
-        xml_empty(xml, "driver", "name", "qemu", "type", "qcow2", "discard", "unmap", "error_policy", "report");
+        xml_empty(xml, "driver", "name", "qemu", "type", format, "discard", "unmap", "error_policy", "report");
         xml_empty(xml, "source", "file", path);
         if (backing) {
                 xml_open(xml, "backingStore", "type", "file");
@@ -186,7 +187,7 @@ static void write_devices(Xml *xml, const DomainSpec *spec) {
                 scoped_free char *index = xasprintf("%d", i);
                 xml_empty(xml, "controller", "type", "pci", "index", index, "model", "pci-bridge");
         }
-        write_disk(xml, spec->root_disk, spec->image_disk, DOMAIN_TARGET_ROOT, GUEST_DISK_ROOT);
+        write_disk(xml, spec->root_disk, spec->image_disk ? "qcow2" : "raw", spec->image_disk, DOMAIN_TARGET_ROOT, GUEST_DISK_ROOT);
         write_transport(xml, spec);
         write_network_card(xml, spec);
 
@@ -227,7 +228,7 @@ char *domain_xml(const DomainSpec *spec) {
 
 char *domain_home_xml(const char *path) {
         Xml xml = xml_new();
-        write_disk(&xml, path, NULL, DOMAIN_TARGET_HOME, GUEST_DISK_HOME);
+        write_disk(&xml, path, "qcow2", NULL, DOMAIN_TARGET_HOME, GUEST_DISK_HOME);
         return xml_finish(&xml);
 }
 

@@ -26,6 +26,11 @@ int files_remove_tree(const char *path, Error *error) {
         return 0;
 }
 
+int files_sync(const char *path) {
+        scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
+        return fd < 0 ? -1 : fsync(fd);
+}
+
 bool id_is_valid(const char *id) {
         return strlen(id) == ID_SIZE - 1 && strspn(id, "0123456789abcdef") == ID_SIZE - 1;
 }

@@ -7,6 +7,8 @@
 int files_make_folder(const char *path, mode_t mode, Error *error);
 /* Follows no symlink and crosses no mount. A path that is not there is fine. */
 int files_remove_tree(const char *path, Error *error);
+/* fsync() of a file or folder. Returns -1 and sets errno on failure. */
+int files_sync(const char *path);
 /* The entries of a folder whose names are ids. A folder that is not there has none. */
 int files_list_ids(const char *folder, char (**ids)[ID_SIZE], size_t *count, Error *error);
 bool id_is_valid(const char *id);

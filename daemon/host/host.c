@@ -18,6 +18,10 @@ char *disks_path(const Host *host, const char *id, const char *name) {
         return xasprintf("%s/disks/%s%s%s", host->settings.state_dir, id, *name ? "/" : "", name);
 }
 
+char *initrd_path(const Host *host, const Image *image) {
+        return xasprintf("%s/initrd/%s.cpio", host->settings.state_dir, image->name);
+}
+
 char *helper_path(const Host *host, const char *name) {
         return xasprintf("%s/%s", host->settings.helper_dir, name);
 }

@@ -65,7 +65,7 @@ static char *variable(const char *name, const char *setting, const char *inherit
         return xasprintf("%s=%s", name, value ? value : "");
 }
 
-static int spawn_builder(const char *folder, const Recipe *recipe, const ImageSource *source, const int fds[4],
+static int spawn_builder(const char *folder, const CoreRecipe *recipe, const ImageSource *source, const int fds[4],
                          Error *error) {
         size_t n_files = json_array_size(recipe->ca_files);
         scoped_free const char **argv = xcalloc(n_files + 4, sizeof(*argv));
@@ -81,7 +81,8 @@ static int spawn_builder(const char *folder, const Recipe *recipe, const ImageSo
         scoped_free char *http = variable("http_proxy", source->proxy, getenv("http_proxy"));
         scoped_free char *https = variable("https_proxy", source->proxy, getenv("https_proxy"));
         scoped_free char *direct = variable("no_proxy", source->no_proxy, getenv("no_proxy"));
-        const char *env[] = { PROCESS_PATH, "LC_ALL=C.UTF-8", mirror, security, packages, http, https, direct, NULL };
+        scoped_free char *distribution = variable("SBX_DISTRIBUTION", source->distribution, "debian");
+        const char *env[] = { PROCESS_PATH, "LC_ALL=C.UTF-8", distribution, mirror, security, packages, http, https, direct, NULL };
         return process_spawn(&(ProcessSetup){ .argv = argv, .env = env, .fds = fds, .n_fds = 4 }, NULL, error);
 }
 
@@ -124,7 +125,7 @@ static int pipe_open(int *reader, int *writer, Error *error) {
         return 0;
 }
 
-static int run_builder(Build *build, const char *folder, int lock, const Recipe *recipe, const ImageSource *source,
+static int run_builder(Build *build, const char *folder, int lock, const CoreRecipe *recipe, const ImageSource *source,
                        Error *error) {
         scoped_fd their_input = -1;
         scoped_fd lifeline = -1;
@@ -150,11 +151,16 @@ static int run_builder(Build *build, const char *folder, int lock, const Recipe 
         return r == 0 && status != 0 ? build_log_failure(&build->log, error) : r;
 }
 
-int image_core_build(Host *host, const ImageSource *source, ImageProgress *progress, void *userdata, int cancel_fd,
-                     Image *image, Error *error) {
-        scoped(recipe_free) Recipe *recipe = NULL;
-        int r = recipe_new(host, source, &recipe, error);
-        if (r < 0 || (r = image_open(host, recipe->name, image, error)) != -ENOENT)
+static int find_since(Host *host, const char *name, uint64_t since_ms, Image *image, Error *error) {
+        int r = image_find(host, name, image, error);
+        return r == 0 && image->built_ms < since_ms ? -ENOENT : r;
+}
+
+int image_core_build(Host *host, const ImageSource *source, uint64_t since_ms, ImageProgress *progress, void *userdata,
+                     int cancel_fd, Image *image, Error *error) {
+        scoped(core_recipe_free) CoreRecipe *recipe = NULL;
+        int r = core_recipe_new(host, source, &recipe, error);
+        if (r < 0 || (r = find_since(host, recipe->name, since_ms, image, error)) != -ENOENT)
                 return r;
 
         Build build = {
@@ -167,11 +173,16 @@ int image_core_build(Host *host, const ImageSource *source, ImageProgress *progr
         scoped_fd lock = lock_folder(&build, folder, error);
         if (lock < 0)
                 return lock;
-        r = image_open(host, recipe->name, image, error);
+        r = find_since(host, recipe->name, since_ms, image, error);
         if (r != -ENOENT)
                 return r;
 
-        report(&build, "Building the core image from Debian 13. This happens once.");
+        scoped_free char *first_name = xstrdup(recipe->name);
+        image_next_name(host, first_name, recipe->name);
+        scoped_free char *opening = xasprintf("Building the core image from %s.%s",
+                                              streq(source->distribution, "ubuntu") ? "Ubuntu 24.04" : "Debian 13",
+                                              since_ms ? "" : " This happens once.");
+        report(&build, opening);
         r = run_builder(&build, folder, lock, recipe, source, error);
         return r < 0 ? r : image_open(host, recipe->name, image, error);
 }

@@ -14,7 +14,7 @@
 /* Where Debian's and Fedora's families keep the CAs that an administrator has added. */
 #define HOST_CA_PATTERN "{/usr/local/share/ca-certificates/{,*/}*.crt,/etc/pki/ca-trust/source/anchors/*}"
 
-void recipe_free(Recipe *recipe) {
+void core_recipe_free(CoreRecipe *recipe) {
         if (!recipe)
                 return;
         free(recipe->builder);
@@ -35,7 +35,7 @@ static void add_url(EVP_MD_CTX *digest, const char *url) {
         digest_add(digest, public);
 }
 
-static int add_ca_file(Recipe *recipe, EVP_MD_CTX *digest, const char *path, Error *error) {
+static int add_ca_file(CoreRecipe *recipe, EVP_MD_CTX *digest, const char *path, Error *error) {
         scoped_free char *text = NULL;
         if (file_read(path, LIMIT_CA_FILE_BYTES, &text, NULL, error) < 0)
                 return error_set(error, EINVAL, "Correct ca_files in sbxd.yaml.", "%s", error->message);
@@ -47,7 +47,7 @@ static int add_ca_file(Recipe *recipe, EVP_MD_CTX *digest, const char *path, Err
         return 0;
 }
 
-static void add_host_cas(Recipe *recipe, EVP_MD_CTX *digest) {
+static void add_host_cas(CoreRecipe *recipe, EVP_MD_CTX *digest) {
         glob_t found = { 0 };
         /* The host's own tools pass over a file that they cannot use, too. */
         Error ignored;
@@ -66,8 +66,8 @@ static char *join_words(const json_t *words) {
         return joined;
 }
 
-int recipe_new(Host *host, const ImageSource *source, Recipe **out, Error *error) {
-        scoped(recipe_free) Recipe *recipe = xnew(Recipe);
+int core_recipe_new(Host *host, const ImageSource *source, CoreRecipe **out, Error *error) {
+        scoped(core_recipe_free) CoreRecipe *recipe = xnew(CoreRecipe);
         recipe->builder = xasprintf("%s/" IMAGE_BUILDER, host_settings(host)->helper_dir);
         recipe->ca_files = must(json_array());
         recipe->packages = join_words(source->packages);
@@ -89,11 +89,12 @@ int recipe_new(Host *host, const ImageSource *source, Recipe **out, Error *error
                 if (add_ca_file(recipe, digest, json_string_value(json_array_get(source->ca_files, i)), &why) < 0)
                         return error_copy(error, &why);
 
+        bool is_ubuntu = streq(source->distribution, "ubuntu");
         unsigned char sum[EVP_MAX_MD_SIZE];
         char digits[2 * NAME_DIGEST_BYTES + 1];
         EVP_DigestFinal_ex(digest, sum, NULL);
         hex_encode(sum, NAME_DIGEST_BYTES, digits);
-        snprintf(recipe->name, sizeof(recipe->name), "core-%s", digits);
+        snprintf(recipe->name, sizeof(recipe->name), "%s-%s", is_ubuntu ? IMAGE_KIND_UBUNTU : "core", digits);
         *out = ptr_move(&recipe);
         return 0;
 }

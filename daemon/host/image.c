@@ -1,6 +1,8 @@
 /* The image folder. An image is a folder in it that arrives whole, by rename, and never changes:
  *
- *   NAME/root.ext4  NAME/kernel  NAME/modules/order  NAME/modules/MODULE.ko
+ *   NAME/root.ext4  NAME/kernel  NAME/modules/order  NAME/modules/MODULE.ko  NAME/details.json
+ *
+ * Only NAME/claims, which image-use.c keeps, changes later.
  */
 #include "daemon/host/image.h"
 
@@ -9,6 +11,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "daemon/host/host-private.h"
 #include "daemon/host/image-recipe.h"
 #include "daemon/host/initrd.h"
 #include "proto/io.h"
@@ -32,15 +35,66 @@ int image_open(Host *host, const char *name, Image *out, Error *error) {
         }
         image.root_size = (uint64_t)root.st_size;
         image.disk_bytes = (uint64_t)(root.st_blocks + kernel.st_blocks) * 512;
-        image.built_ms = (uint64_t)root.st_mtime * 1000;
+        image.built_ms = (uint64_t)root.st_mtim.tv_sec * 1000 + (uint64_t)root.st_mtim.tv_nsec / 1000000;
         *out = image;
         return 0;
 }
 
 int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error) {
-        scoped(recipe_free) Recipe *recipe = NULL;
-        int r = recipe_new(host, source, &recipe, error);
-        return r < 0 ? r : image_open(host, recipe->name, image, error);
+        scoped(core_recipe_free) CoreRecipe *recipe = NULL;
+        int r = core_recipe_new(host, source, &recipe, error);
+        return r < 0 ? r : image_find(host, recipe->name, image, error);
+}
+
+json_t *image_core_contents(const char *distribution) {
+        return must(json_pack("{ss s[] s[] s[] sb}", "distribution", distribution, "tools", "agents", "packages",
+                              "setup_script", false));
+}
+
+static unsigned long generation_of(const char *name) {
+        const char *dot = strchr(name, '.');
+        return dot ? strtoul(dot + 1, NULL, 10) : 1;
+}
+
+int image_find(Host *host, const char *name, Image *image, Error *error) {
+        scoped_free Image *images = NULL;
+        size_t count = 0, length = strcspn(name, ".");
+        int r = image_list(host, &images, &count, error);
+        if (r < 0)
+                return r;
+
+        const Image *newest = NULL;
+        for (size_t i = 0; i < count; i++)
+                if (strcspn(images[i].name, ".") == length && strncmp(images[i].name, name, length) == 0 &&
+                    (!newest || generation_of(images[i].name) > generation_of(newest->name)))
+                        newest = &images[i];
+        if (!newest)
+                return error_set(error, ENOENT, NULL, "there is no image %s", name);
+        *image = *newest;
+        return 0;
+}
+
+void image_next_name(Host *host, const char *name, char next[IMAGE_NAME_SIZE]) {
+        Image last;
+        int length = (int)strcspn(name, ".");
+        if (image_find(host, name, &last, NULL) == 0)
+                snprintf(next, IMAGE_NAME_SIZE, "%.*s.%lu", length, name, generation_of(last.name) + 1);
+        else
+                snprintf(next, IMAGE_NAME_SIZE, "%.*s", length, name);
+}
+
+bool image_is_own(const Image *image) {
+        return starts_with(image->name, IMAGE_KIND_OWN "-");
+}
+
+json_t *image_details(const Image *image) {
+        scoped_free char *path = xasprintf("%s/" IMAGE_DETAILS_FILE, image->folder);
+        json_t *details = json_load_file(path, 0, NULL);
+        if (json_is_object(details))
+                return details;
+        json_decref(details);
+        return must(json_pack("{so}", "contents",
+                              image_core_contents(starts_with(image->name, IMAGE_KIND_UBUNTU "-") ? "ubuntu" : "debian")));
 }
 
 int image_list(Host *host, Image **out, size_t *count, Error *error) {
@@ -75,7 +129,7 @@ int image_initrd(Host *host, const Image *image, char **out, Error *error) {
         const HostSettings *settings = host_settings(host);
         scoped_free char *agent = xasprintf("%s/sbx-agent", settings->helper_dir);
         scoped_free char *modules = xasprintf("%s/modules", image->folder);
-        scoped_free char *path = xasprintf("%s/initrd/%s.cpio", settings->state_dir, image->name);
+        scoped_free char *path = initrd_path(host, image);
         scoped_free char *archive = NULL;
         size_t size;
         int r = initrd_pack(agent, modules, &archive, &size, error);

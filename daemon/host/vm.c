@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/host/disks.h"
 #include "daemon/host/domain.h"
 #include "daemon/host/files.h"
 #include "daemon/host/host-private.h"
@@ -68,7 +69,8 @@ int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, in
 }
 
 static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const char *console, Error *error) {
-        scoped_free char *disk = disks_path(host, boot->disks_id, DISK_FILE_ROOT);
+        bool is_draft = disks_usage(host, boot->disks_id).is_draft;
+        scoped_free char *disk = disks_path(host, boot->disks_id, is_draft ? DISK_FILE_DRAFT : DISK_FILE_ROOT);
         scoped_free char *channel = vm_path(host, vm, VM_CHANNEL_SOCKET), *tap = vm_tap_name(vm);
         DomainSpec spec = {
                 .vm = vm,
@@ -78,7 +80,7 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
                 .kernel = boot->image->kernel,
                 .initrd = boot->initrd,
                 .root_disk = disk,
-                .image_disk = boot->image->root,
+                .image_disk = is_draft ? NULL : boot->image->root,
                 .tap = tap,
                 .console_socket = console,
                 .channel_socket = channel,
@@ -86,11 +88,17 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
         int r = hypervisor_security_module(host, &spec.security_module, error);
         if (r == 0)
                 r = disks_lend(disk, vm, error);
+        int loan = -1;
+        if (r == 0)
+                r = image_lend(boot->image, vm, &loan, error);
         if (r < 0)
                 return r;
 
+        /* QEMU opens its files now, and is paused, so no guest runs while the image is open to its uid. */
         scoped_free char *xml = domain_xml(&spec);
-        return hypervisor_create(host, xml, error);
+        r = hypervisor_create(host, xml, error);
+        image_take_back(boot->image, loan);
+        return r;
 }
 
 int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {

@@ -1,0 +1,14 @@
+/* Commands about images and disks, and what other commands say about a sandbox's image. */
+#pragma once
+
+#include "client/command.h"
+
+extern const Command image_commands[];
+
+/* Each takes a sandbox as sandbox.get describes it. */
+void image_mention_age(const json_t *sandbox);
+/* After a change of settings: says so if its next start replaces its root disk, and what that loses. */
+void image_mention_change(const json_t *sandbox);
+/* Before a session that needs the chosen tools and agents: if the root disk has others, says what a new one loses,
+ * asks if there is somebody to ask, and replaces it. Fails if sessions are running. */
+int image_settle(Link *link, const json_t *sandbox, Error *error);

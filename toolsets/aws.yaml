@@ -1,0 +1,2 @@
+description: The AWS command line
+packages: [awscli]

@@ -1,0 +1,2 @@
+description: gcc, g++, make, CMake and pkg-config
+packages: [build-essential, cmake, pkgconf]

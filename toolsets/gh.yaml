@@ -1,0 +1,2 @@
+description: GitHub's command line
+packages: [gh]

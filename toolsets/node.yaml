@@ -1,0 +1,26 @@
+description: Node.js and npm
+version: {debian: "20", ubuntu: "18"}
+packages: [nodejs]
+ubuntu_packages: [nodejs, npm]
+hosts: ["@npm"]
+# Debian splits npm into hundreds of packages, so corepack fetches it whole from its own registry.
+install: |
+  if command -v npm >/dev/null; then exit; fi
+  COREPACK_HOME=$PWD corepack install --global npm@10
+  mkdir -p /usr/local/lib/node_modules
+  mv "$(find . -type d -path '*/npm/10.*' -prune)" /usr/local/lib/node_modules/npm
+  chmod 755 /usr/local/lib/node_modules/npm{,/bin/np?-cli.js}
+  echo prefix=/usr/local >/usr/local/lib/node_modules/npm/npmrc
+  ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm
+  ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx
+pinned:
+  hosts: [nodejs.org]
+  install: |
+    curl -fsSL --retry 3 -o releases https://nodejs.org/dist/index.tab
+    release=$(awk -v wanted="v$VERSION." 'index($1 ".", wanted) == 1 { print $1; exit }' releases)
+    [[ $release ]] || fail "nodejs.org has no version $VERSION"
+    folder=https://nodejs.org/dist/$release file=node-$release-linux-x64.tar.gz
+    download "$folder/$file" "$(published_sum "$folder/SHASUMS256.txt" "$file")" node.tar.gz
+    tar -xzf node.tar.gz -C /usr/local --strip-components=1 --no-same-owner --no-wildcards-match-slash --anchored --exclude='*/*.md'
+    # From version 25 on, node needs a library that the core image lacks.
+    node --version 2>/dev/null || { apt-get update && apt-get install libatomic1 && node --version; }

@@ -1,0 +1,2 @@
+description: ripgrep
+packages: [ripgrep]
