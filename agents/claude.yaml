@@ -1,6 +1,6 @@
 description: Claude Code
 tools: [node]
-install: npm install --global @anthropic-ai/claude-code
+install: npm install --global --allow-scripts=@anthropic-ai/claude-code @anthropic-ai/claude-code && claude --version
 install_hosts: ["@npm"]
 command: [claude, --dangerously-skip-permissions]
 secrets:

@@ -1,6 +1,6 @@
 description: opencode
 tools: [node]
-install: npm install --global opencode-ai
+install: npm install --global --allow-scripts=opencode-ai opencode-ai && opencode --version
 install_hosts: ["@npm"]
 command: [opencode]
 secrets:
