@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -79,6 +80,14 @@ int account_prepare_home(uid_t uid, gid_t gid, Error *error) {
         return 0;
 }
 
+void account_make_parents(const char *path, uid_t uid, gid_t gid) {
+        setfsgid(gid);
+        setfsuid(uid);
+        parents_make(path);
+        setfsuid(0);
+        setfsgid(0);
+}
+
 char *account_shell(const char *name) {
         scoped(fclose) FILE *file = fopen("/etc/passwd", "re");
         for (struct passwd *user; file && (user = fgetpwent(file));)
@@ -92,8 +101,8 @@ size_t account_groups(const char *name, gid_t gid, gid_t *groups, size_t max) {
         size_t count = 0;
         groups[count++] = gid;
         for (struct group *group; file && count < max && (group = fgetgrent(file));)
-                for (char **member = group->gr_mem; *member && count < max; member++)
-                        if (streq(*member, name))
-                                groups[count++] = group->gr_gid;
+                /* Docker's group gives nothing that sudo does not. */
+                if (streq(group->gr_name, "docker") || strv_contains((const char *const *)group->gr_mem, name))
+                        groups[count++] = group->gr_gid;
         return count;
 }

@@ -10,6 +10,8 @@
 void account_install(const char *hostname, uid_t uid, gid_t gid);
 /* Gives a new home disk to the user, with the files of /etc/skel. */
 int account_prepare_home(uid_t uid, gid_t gid, Error *error);
+/* Makes the folders that lead to `path`, as the user. */
+void account_make_parents(const char *path, uid_t uid, gid_t gid);
 
 /* What /etc says of a user now: the login shell, and `gid` with the groups that name them. */
 char *account_shell(const char *name);

@@ -10,6 +10,7 @@
 #define AGENT_PROGRAM AGENT_BIN "/sbx-agent"
 #define AGENT_SOCKET AGENT_RUN "/agent.sock"
 #define AGENT_STATE "/var/lib/sbx-agent"
+#define AGENT_SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" AGENT_BIN
 
 extern struct event_base *agent_loop;
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -140,6 +141,20 @@ int retry_for(uint64_t ms, JobWork *attempt, void *userdata, Error *error) {
         while ((r = attempt(userdata, error)) == -EAGAIN && now_monotonic_ms() < deadline)
                 usleep(RETRY_INTERVAL_US);
         return r;
+}
+
+void process_reset(void) {
+        sigset_t none;
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        signal(SIGPIPE, SIG_DFL);
+        knob_write("/proc/self/oom_score_adj", "0");
+
+        /* The usual soft limit, which programs that use select() rely on. */
+        struct rlimit limit;
+        getrlimit(RLIMIT_NOFILE, &limit);
+        limit.rlim_cur = FD_SETSIZE;
+        setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 int knob_write(const char *path, const char *value) {

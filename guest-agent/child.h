@@ -27,6 +27,9 @@ void job_start(JobWork *work, JobDone *done, void *userdata, uint64_t timeout_ms
 /* For jobs: tries until `attempt` gives something other than -EAGAIN, or the time is up. */
 int retry_for(uint64_t ms, JobWork *attempt, void *userdata, Error *error);
 
+/* Before exec(): undoes what only the agent should have. */
+void process_reset(void);
+
 /* Writes a value into a file of /proc or /sys. */
 int knob_write(const char *path, const char *value);
 /* Reads one, without its last newline. NULL if that fails. */

@@ -1,14 +1,14 @@
 #include "guest-agent/commands.h"
 
 #include <getopt.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/call.h"
+#include "guest-agent/mcp/mcp.h"
 #include "guest-agent/status.h"
-#include "proto/io.h"
 #include "proto/limits.h"
 #include "proto/log.h"
 #include "proto/path.h"
@@ -37,8 +37,6 @@ typedef struct Command {
         int (*run)(const Arguments *arguments);
 } Command;
 
-DEFINE_SCOPED(FILE, fclose);
-
 static int report(const Error *error) {
         log_error("%s", error->message);
         if (error->hint[0])
@@ -47,42 +45,6 @@ static int report(const Error *error) {
 }
 
 #define usage_error(...) (log_error(__VA_ARGS__), log_info("See `sbx-agent --help`."), EXIT_USAGE)
-
-/* Takes over `params`. Returns the connection on which the answer comes; closing it withdraws the call. */
-static FILE *call_send(const char *method, json_t *params, Error *error) {
-        json_auto_t *call = json_pack("{ss si ss so}", "jsonrpc", "2.0", "id", 1, "method", method, "params", params);
-        scoped_free char *text = must(json_dumps(call, JSON_COMPACT));
-        scoped_free char *line = xasprintf("%s\n", text);
-        scoped_fd fd = unix_connect(AGENT_SOCKET, error);
-        if (fd < 0) {
-                error_format(error, error->code, "This command works only inside a sandbox.", "%s", error->message);
-                return NULL;
-        }
-
-        /* A failure shows when the answer is read. */
-        signal(SIGPIPE, SIG_IGN);
-        write_all(fd, line, strlen(line));
-        signal(SIGPIPE, SIG_DFL);
-        return must(fdopen(fd_move(&fd), "r"));
-}
-
-static int call_receive(FILE *connection, json_t **result, Error *error) {
-        scoped_free char *line = NULL;
-        size_t room = 0;
-        ssize_t size = getline(&line, &room, connection);
-        if (size <= 0)
-                return error_set(error, ECONNRESET, "Too many sbx-agent commands may be waiting.",
-                                 "the guest agent closed the connection");
-
-        json_auto_t *reply = NULL;
-        int r = rpc_parse(line, (size_t)size, &reply, error);
-        if (r < 0)
-                return r;
-        if (json_object_get(reply, "error"))
-                return rpc_error_from_json(json_object_get(reply, "error"), error);
-        *result = json_incref(json_object_get(reply, "result"));
-        return 0;
-}
 
 static int run_request_folder(const Arguments *arguments) {
         Error error;
@@ -168,6 +130,10 @@ static int run_status(const Arguments *arguments) {
         return EXIT_SUCCESS;
 }
 
+static int run_mcp(const Arguments *arguments) {
+        return mcp_main();
+}
+
 static const Command commands[] = {
         { "request-folder",
           "PATH",
@@ -192,6 +158,12 @@ static const Command commands[] = {
           "      and what was refused lately, with the command by which the user can allow it.",
           { { "json", no_argument, NULL, OPTION_JSON }, { "help", no_argument, NULL, OPTION_HELP } },
           run_status },
+        { "mcp",
+          NULL,
+          "",
+          "Offers these commands to an agent as tools: an MCP server on standard input and output.",
+          { { "help", no_argument, NULL, OPTION_HELP } },
+          run_mcp },
 };
 
 static void help_print(FILE *out) {

@@ -34,6 +34,13 @@ char *lines_replace(const char *text, const char *key, const char *line, bool fi
         return xasprintf("%s%s", first ? line : others, first ? others : line);
 }
 
+void parents_make(const char *path) {
+        for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+                scoped_free char *parent = must(strndup(path, (size_t)(slash - path)));
+                mkdir(parent, 0755);
+        }
+}
+
 void etc_reserve_room(void) {
         /* Never written, so it takes no room on the host. On a full disk it gets what there is. */
         scoped_fd fd = open(RESERVE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);

@@ -18,7 +18,9 @@ typedef struct Entry {
 int entry_install(const Entry *entry, Error *error);
 /* Gives a file this content. It keeps its owner and mode; a new one gets `mode`. */
 int etc_write(const char *path, const void *data, size_t size, mode_t mode, Error *error);
-/* Sets room aside, which the two above fall back on when the disk is full. */
+/* Makes the folders that lead to `path`. A failure shows when that is used. */
+void parents_make(const char *path);
+/* Sets room aside, which entry_install() and etc_write() fall back on when the disk is full. */
 void etc_reserve_room(void);
 
 /* `text` with `line` as its first or last line, in place of those that start with `key`. */

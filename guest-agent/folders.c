@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "guest-agent/child.h"
+#include "guest-agent/account.h"
 #include "guest-agent/inodes.h"
 #include "guest-agent/machine.h"
 #include "guest-agent/mountpoint.h"
@@ -18,11 +18,19 @@
 
 typedef struct FolderParams {
         const char *tag, *path, *session;
-        bool writable;
+        bool writable, in_home;
 } FolderParams;
+
+typedef struct Errand {
+        JobWork *work;
+        JobDone *done;
+        void *userdata;
+        uint64_t timeout_ms;
+} Errand;
 
 typedef struct Change {
         TAILQ_ENTRY(Change) link;
+        Errand errand; /* either this, or a call */
         RpcCall *call;
         const FolderParams *params; /* without a path: unmount */
         Folder *folder;
@@ -193,12 +201,15 @@ static void on_bound(const Error *error, void *userdata) {
 }
 
 static int mount_work(void *userdata, Error *error) {
-        const Folder *folder = ((const Change *)userdata)->folder;
+        const Change *change = userdata;
+        const Folder *folder = change->folder;
         scoped_free const char **paths = paths_except(NULL);
         int r = view_enter(view_bare(), error);
         if (r < 0)
                 return r;
 
+        if (change->params->in_home)
+                account_make_parents(folder->path, machine_uid(), machine_gid());
         /* Made on the disk even where another folder covers it, since that one may go first. */
         mountpoints_record(paths);
         r = mountpoint_create(folder->path, error);
@@ -214,8 +225,28 @@ static void on_mounted(const Error *error, void *userdata) {
         job_start(bind_work, on_bound, userdata, BIND_TIMEOUT_MS);
 }
 
+static void on_errand_done(const Error *error, void *userdata) {
+        scoped_free Change *change = userdata;
+        TAILQ_REMOVE(&changes, change, link);
+        set_rearranging(false);
+        change->errand.done(error, change->errand.userdata);
+        busy = false;
+        changes_run();
+}
+
+static int errand_work(void *userdata, Error *error) {
+        const Errand *errand = &((const Change *)userdata)->errand;
+        return errand->work(errand->userdata, error);
+}
+
 /* Returns whether a job is running for it. */
 static bool change_begin(Change *change) {
+        if (!change->call) {
+                set_rearranging(true);
+                job_start(errand_work, on_errand_done, change, change->errand.timeout_ms);
+                return true;
+        }
+
         const FolderParams *params = change->params;
         change->folder = folder_find(params->tag);
         if (!params->path) {
@@ -244,6 +275,13 @@ static void changes_run(void) {
         }
 }
 
+void folders_rearrange(JobWork *work, JobDone *done, void *userdata, uint64_t timeout_ms) {
+        Change *change = xnew(Change);
+        change->errand = (Errand){ work, done, userdata, timeout_ms };
+        TAILQ_INSERT_TAIL(&changes, change, link);
+        changes_run();
+}
+
 static int handle_change(RpcCall *call, const void *params, json_t **result, Error *error) {
         Change *change = xnew(Change);
         *change = (Change){ .call = call, .params = params };
@@ -266,6 +304,7 @@ static const RpcField mount_fields[] = {
         { "path", RPC_PATH, RPC_REQUIRED, offsetof(FolderParams, path), "Where it appears." },
         { "writable", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, writable), "Mount it writable." },
         { "session", RPC_NAME, RPC_OPTIONAL, offsetof(FolderParams, session), "Only there. Default: everywhere." },
+        { "in_home", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, in_home), "The folders above are the user's." },
         { 0 },
 };
 

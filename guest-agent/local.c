@@ -4,6 +4,7 @@
 
 #include "guest-agent/agent.h"
 #include "guest-agent/link.h"
+#include "guest-agent/locals/locals.h"
 #include "guest-agent/session.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -116,7 +117,7 @@ static void on_caller_gone(RpcPeer *peer, const Error *why) {
 }
 
 static void on_caller(evutil_socket_t listener, short what, void *userdata) {
-        static const RpcMethod *const tables[] = { local_methods, NULL };
+        static const RpcMethod *const tables[] = { local_methods, locals_methods, NULL };
         static const RpcPeerSpec spec = { .tables = tables, .message_max = MESSAGE_BYTES, .closed = on_caller_gone };
 
         struct ucred process;

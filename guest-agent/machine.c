@@ -13,10 +13,13 @@
 #include "guest-agent/boot.h"
 #include "guest-agent/child.h"
 #include "guest-agent/disk.h"
+#include "guest-agent/docker.h"
 #include "guest-agent/kept.h"
+#include "guest-agent/locals/locals.h"
 #include "guest-agent/mountpoint.h"
 #include "guest-agent/mounts.h"
 #include "guest-agent/session.h"
+#include "guest-agent/systemd.h"
 #include "guest-agent/tree.h"
 #include "proto/guest.h"
 #include "proto/limits.h"
@@ -26,6 +29,7 @@
 #define GROW_TIMEOUT_MS 600000
 #define FLUSH_TIMEOUT_MS 120000
 #define SHUTDOWN_GRACE_MS 3000
+#define SERVICES_GRACE_MS 20000
 #define SHUTDOWN_KILL_MS 2000
 #define SHUTDOWN_POLL_MS 20
 #define WAITERS_MAX 8
@@ -33,7 +37,13 @@
 typedef struct Setup {
         const char *hostname;
         uint64_t uid, gid, time_ms;
+        bool systemd;
 } Setup;
+
+typedef struct Configuration {
+        const char *workspace;
+        json_t *local;
+} Configuration;
 
 /* Calls that wait for one piece of work: sbxd repeats a call when the channel breaks under it. */
 typedef struct Waiters {
@@ -43,14 +53,14 @@ typedef struct Waiters {
 
 static struct {
         Error boot_error;
-        bool ready, stopping;
+        bool ready, stopping, wants_systemd;
         char hostname[LIMIT_NAME_BYTES + 1];
         uid_t uid;
         gid_t gid;
         int state_fd;
         Waiters setup, shutdown;
         struct event *shutdown_timer;
-        uint64_t shutdown_started_ms;
+        uint64_t shutdown_started_ms, kill_ms;
 } machine = { .state_fd = -1 };
 
 void machine_boot(void) {
@@ -118,12 +128,13 @@ static int set_up(void *userdata, Error *error) {
         if (r < 0)
                 return r;
         mountpoints_remove_stale();
-        return account_prepare_home(machine.uid, machine.gid, error);
+        r = account_prepare_home(machine.uid, machine.gid, error);
+        return r == 0 && machine.wants_systemd ? systemd_prepare(error) : r;
 }
 
 static void on_set_up(const Error *error, void *userdata) {
         Error failure;
-        if (!error && views_init(&failure) < 0)
+        if (!error && (views_init(&failure) < 0 || (machine.wants_systemd && systemd_fork(&failure) < 0)))
                 error = &failure;
         machine.ready = !error;
         waiters_answer(&machine.setup, error);
@@ -150,9 +161,28 @@ static int handle_setup(RpcCall *call, const void *params, json_t **result, Erro
                 snprintf(machine.hostname, sizeof(machine.hostname), "%s", setup->hostname);
                 machine.uid = (uid_t)setup->uid;
                 machine.gid = (gid_t)setup->gid;
+                machine.wants_systemd = setup->systemd;
                 job_start(set_up, on_set_up, NULL, SETUP_TIMEOUT_MS);
         }
         return waiters_add(&machine.setup, call, error);
+}
+
+static void on_configured(const Error *error, void *call) {
+        rpc_call_finish(call, error ? -error->code : 0, NULL, error);
+}
+
+/* A full disk must not keep out the session that would clean it, so only the log tells of a failure here. */
+static void on_locals_configured(const Error *error, void *call) {
+        systemd_start(on_configured, call);
+}
+
+static int handle_configure(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Configuration *configuration = params;
+        int r = machine_check_ready(error);
+        if (r < 0)
+                return r;
+        locals_configure(configuration->workspace, configuration->local, on_locals_configured, call);
+        return RPC_LATER;
 }
 
 static int close_disks(void *userdata, Error *error) {
@@ -169,10 +199,12 @@ static void on_disks_closed(const Error *error, void *userdata) {
 }
 
 static void on_shutdown_poll(evutil_socket_t fd, short what, void *userdata) {
-        uint64_t elapsed_ms = now_monotonic_ms() - machine.shutdown_started_ms;
-        if (elapsed_ms >= SHUTDOWN_GRACE_MS)
+        uint64_t now = now_monotonic_ms();
+        if ((systemd_is_stopping() || docker_is_running()) && now - machine.shutdown_started_ms < SERVICES_GRACE_MS)
+                machine.kill_ms = MAX(machine.kill_ms, now + SHUTDOWN_POLL_MS);
+        if (now >= machine.kill_ms)
                 kill(-1, SIGKILL);
-        if ((children_remain() || sessions_running() > 0) && elapsed_ms < SHUTDOWN_GRACE_MS + SHUTDOWN_KILL_MS) {
+        if ((children_remain() || sessions_running() > 0) && now < machine.kill_ms + SHUTDOWN_KILL_MS) {
                 timer_start(machine.shutdown_timer, SHUTDOWN_POLL_MS);
                 return;
         }
@@ -187,6 +219,9 @@ static int handle_shutdown(RpcCall *call, const void *params, json_t **result, E
         if (machine.shutdown.count == 0) {
                 machine.stopping = true;
                 machine.shutdown_started_ms = now_monotonic_ms();
+                machine.kill_ms = machine.shutdown_started_ms + SHUTDOWN_GRACE_MS;
+                systemd_stop();
+                docker_stop();
                 sessions_terminate();
                 trees_terminate_released();
                 machine.shutdown_timer = must(evtimer_new(agent_loop, on_shutdown_poll, NULL));
@@ -200,11 +235,22 @@ static const RpcField setup_fields[] = {
         { "uid", RPC_UINT, RPC_REQUIRED, offsetof(Setup, uid), "The user's uid.", 0, UINT32_MAX - 1 },
         { "gid", RPC_UINT, RPC_REQUIRED, offsetof(Setup, gid), "The user's gid.", 0, UINT32_MAX - 1 },
         { "time_ms", RPC_UINT, RPC_REQUIRED, offsetof(Setup, time_ms), "The host's clock." },
+        { "systemd", RPC_BOOL, RPC_OPTIONAL, offsetof(Setup, systemd), "Make it init. Counts only the first time." },
+        { 0 },
+};
+
+static const RpcField pattern_field = { .type = RPC_STRING, .min = 1, .max = LIMIT_LOCAL_PATTERN_BYTES };
+static const RpcField configure_fields[] = {
+        { "workspace", RPC_PATH, RPC_OPTIONAL, offsetof(Configuration, workspace), "Where it is mounted." },
+        { "local", RPC_LIST, RPC_REQUIRED, offsetof(Configuration, local), "Its folders that are on the home disk.", 0,
+          LIMIT_LOCAL_PATTERNS, .item = &pattern_field },
         { 0 },
 };
 
 const RpcMethod machine_methods[] = {
         { "guest.setup", handle_setup, setup_fields, sizeof(Setup), "Takes on a sandbox's identity and home disk." },
+        { "guest.configure", handle_configure, configure_fields, sizeof(Configuration),
+          "Follows the folders: covers the local ones, and lets systemd start." },
         { "guest.shutdown", handle_shutdown, NULL, 0, "Ends every process and leaves both disks clean." },
         { 0 },
 };

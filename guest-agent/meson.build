@@ -1,6 +1,7 @@
 # One static program, since it starts in an initramfs and outlives upgrades of the guest's libraries. Sanitizers
 # cannot be linked statically, so it has its own build of proto.
-agent_testable_sources = files('certificate.c', 'etc.c', 'forge.c', 'keystore.c', 'modes.c', 'ring.c', 'screen.c')
+agent_testable_sources = files('certificate.c', 'etc.c', 'forge.c', 'keystore.c', 'locals/pattern.c', 'modes.c',
+                               'ring.c', 'screen.c')
 # For base64.
 resolv = declare_dependency(link_args: '-lresolv')
 
@@ -19,17 +20,25 @@ executable('sbx-agent',
            files(
                    'account.c',
                    'boot.c',
+                   'call.c',
                    'child.c',
                    'client.c',
                    'commands.c',
                    'console.c',
                    'disk.c',
+                   'docker.c',
                    'folders.c',
                    'inodes.c',
                    'keeper.c',
                    'kept.c',
                    'link.c',
                    'local.c',
+                   'locals/cover.c',
+                   'locals/locals.c',
+                   'locals/search.c',
+                   'locals/stand-in.c',
+                   'locals/store.c',
+                   'locals/watcher.c',
                    'machine.c',
                    'main.c',
                    'mountpoint.c',
@@ -38,6 +47,7 @@ executable('sbx-agent',
                    'session.c',
                    'spawn.c',
                    'status.c',
+                   'systemd.c',
                    'tree.c',
                    'trust.c',
                    'view.c',

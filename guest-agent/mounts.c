@@ -7,21 +7,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "guest-agent/agent.h"
 #include "guest-agent/child.h"
 #include "proto/log.h"
 #include "proto/path.h"
 
-#define SHARES AGENT_RUN "/shares"
-#define LIFTED AGENT_RUN "/lifted"
 #define DEVICE_WAIT_MS 20000
 #define GOODBYE_WAIT_MS 2000
 
 void mounts_init(void) {
         /* The one place whose mounts propagate, so that every view can bind from it. */
-        if (mkdir(LIFTED, 0700) < 0 || mkdir(SHARES, 0700) < 0 || mount(SHARES, SHARES, NULL, MS_BIND, NULL) < 0 ||
-            mount(NULL, SHARES, NULL, MS_SHARED, NULL) < 0)
-                log_error("cannot set up " SHARES ": %s", strerror(errno));
+        if (mkdir(MOUNTS_LIFTED, 0700) < 0 || mkdir(MOUNTS_SHARES, 0700) < 0 ||
+            mount(MOUNTS_SHARES, MOUNTS_SHARES, NULL, MS_BIND, NULL) < 0 ||
+            mount(NULL, MOUNTS_SHARES, NULL, MS_SHARED, NULL) < 0)
+                log_error("cannot set up " MOUNTS_SHARES ": %s", strerror(errno));
+        /* A mount of its own, since nothing can be moved out of a /run that systemd has made shared. */
+        if (mount(MOUNTS_LIFTED, MOUNTS_LIFTED, NULL, MS_BIND, NULL) < 0)
+                log_error("cannot set up " MOUNTS_LIFTED ": %s", strerror(errno));
 }
 
 static char *place_of(const char *base, const Folder *folder) {
@@ -30,7 +31,7 @@ static char *place_of(const char *base, const Folder *folder) {
 
 static int try_mount(void *userdata, Error *error) {
         const Folder *folder = userdata;
-        scoped_free char *share = place_of(SHARES, folder);
+        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
         if (mount(folder->tag, share, "virtiofs", MS_NOSUID | MS_NODEV | (folder->writable ? 0 : MS_RDONLY), NULL) == 0)
                 return 0;
         if (errno == EINVAL || errno == ENOENT) /* an unknown tag */
@@ -39,8 +40,8 @@ static int try_mount(void *userdata, Error *error) {
 }
 
 int share_mount(const Folder *folder, Error *error) {
-        scoped_free char *share = place_of(SHARES, folder);
-        scoped_free char *lifted = place_of(LIFTED, folder);
+        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
+        scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         mkdir(share, 0700);
         mkdir(lifted, 0700);
         int r = retry_for(DEVICE_WAIT_MS, try_mount, (void *)folder, error);
@@ -56,8 +57,8 @@ static int try_reap(void *userdata, Error *error) {
 }
 
 int share_unmount(const Folder *folder, Error *error) {
-        scoped_free char *share = place_of(SHARES, folder);
-        scoped_free char *lifted = place_of(LIFTED, folder);
+        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
+        scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         rmdir(lifted);
 
         /* The last unmount waits for the server's goodbye, which may never come and which nothing depends on. */
@@ -79,7 +80,7 @@ static bool mount_root_stat(const char *path, struct statx *status) {
 }
 
 static bool is_on_top(const Folder *folder) {
-        scoped_free char *share = place_of(SHARES, folder);
+        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
         struct statx ours, found;
         return mount_root_stat(share, &ours) && mount_root_stat(folder->path, &found) &&
                ours.stx_dev_major == found.stx_dev_major && ours.stx_dev_minor == found.stx_dev_minor;
@@ -95,7 +96,7 @@ static void lift_above(const View *view, const Folder *folder) {
                 later = TAILQ_NEXT(later, link);
 
         for (; later != folder; later = TAILQ_PREV(later, FolderList, link)) {
-                scoped_free char *lifted = place_of(LIFTED, later);
+                scoped_free char *lifted = place_of(MOUNTS_LIFTED, later);
                 if (is_above(view, later, folder) && is_on_top(later) &&
                     mount(later->path, lifted, NULL, MS_MOVE, NULL) < 0)
                         umount2(later->path, MNT_DETACH);
@@ -103,8 +104,8 @@ static void lift_above(const View *view, const Folder *folder) {
 }
 
 static int put_in_place(const Folder *folder, Error *error) {
-        scoped_free char *share = place_of(SHARES, folder);
-        scoped_free char *lifted = place_of(LIFTED, folder);
+        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
+        scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         if (is_on_top(folder) || mount(lifted, folder->path, NULL, MS_MOVE, NULL) == 0)
                 return 0;
 

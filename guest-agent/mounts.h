@@ -5,7 +5,11 @@
  * back. They are moved, not bound anew, so that processes working in them notice nothing. */
 #pragma once
 
+#include "guest-agent/agent.h"
 #include "guest-agent/view.h"
+
+#define MOUNTS_SHARES AGENT_RUN "/shares"
+#define MOUNTS_LIFTED AGENT_RUN "/lifted"
 
 typedef struct Folder {
         TAILQ_ENTRY(Folder) link;

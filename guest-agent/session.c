@@ -6,10 +6,13 @@
 #include "guest-agent/agent.h"
 #include "guest-agent/child.h"
 #include "guest-agent/console.h"
+#include "guest-agent/docker.h"
 #include "guest-agent/folders.h"
 #include "guest-agent/kept.h"
 #include "guest-agent/link.h"
+#include "guest-agent/locals/locals.h"
 #include "guest-agent/machine.h"
+#include "guest-agent/systemd.h"
 #include "proto/channel/channel.h"
 #include "proto/limits.h"
 
@@ -198,6 +201,8 @@ static int session_start(SessionParams params, Error *error) {
                                  LIMIT_SESSIONS);
         params.rows = params.rows ? params.rows : DEFAULT_ROWS;
         params.cols = params.cols ? params.cols : DEFAULT_COLS;
+        if (!systemd_is_init())
+                docker_offer();
 
         scoped(view_unref) View *view = view_for(&params, error);
         Tree *tree = view ? tree_new(params.id, view, error) : NULL;
@@ -261,13 +266,17 @@ void session_attach(struct bufferevent *stream, const json_t *header) {
         channel_stream_close(stream);
 }
 
-static int handle_start(RpcCall *call, const void *params, json_t **result, Error *error) {
+static void on_refreshed(const Error *error, void *userdata) {
+        WaitingStart *start = userdata;
+        TAILQ_INSERT_TAIL(&waiting, start, link);
         if (!folders_are_changing())
-                return session_start(*(const SessionParams *)params, error);
+                sessions_start_waiting();
+}
 
+static int handle_start(RpcCall *call, const void *params, json_t **result, Error *error) {
         WaitingStart *start = xnew(WaitingStart);
         *start = (WaitingStart){ .call = call, .params = params };
-        TAILQ_INSERT_TAIL(&waiting, start, link);
+        locals_refresh(on_refreshed, start);
         return RPC_LATER;
 }
 

@@ -7,20 +7,20 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "guest-agent/account.h"
 #include "guest-agent/agent.h"
 #include "guest-agent/child.h"
+#include "guest-agent/locals/locals.h"
+#include "guest-agent/locals/watcher.h"
 #include "guest-agent/machine.h"
 #include "guest-agent/trust.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 #include "proto/log.h"
 
-#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:" AGENT_BIN
 #define FALLBACK_TERM "xterm-256color"
 #define GROUPS_MAX 256
 #define UNMAPPED_GID 65534
@@ -108,21 +108,6 @@ static void set_environment(const SessionParams *params, const User *user, const
                 setenv("TERM", FALLBACK_TERM, true);
 }
 
-/* Undoes what only the agent should have. */
-static void reset_process(void) {
-        sigset_t none;
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-        signal(SIGPIPE, SIG_DFL);
-        knob_write("/proc/self/oom_score_adj", "0");
-
-        /* The usual soft limit, which programs that use select() rely on. */
-        struct rlimit limit;
-        getrlimit(RLIMIT_NOFILE, &limit);
-        limit.rlim_cur = FD_SETSIZE;
-        setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 static void become(const User *user) {
         gid_t groups[GROUPS_MAX];
         size_t count = account_groups(user->name, user->gid, groups, GROUPS_MAX - 1);
@@ -150,17 +135,20 @@ static _Noreturn void execute(const json_t *command, const char *shell) {
         die(errno == ENOENT || errno == ENOTDIR ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE, "cannot run", program);
 }
 
-static _Noreturn void run_child(const SessionParams *params, const User *user, const View *view, const int fds[3]) {
+static _Noreturn void run_child(const SessionParams *params, const User *user, const View *view, const int fds[3],
+                                int watcher) {
         for (int i = STDIN_FILENO; i <= STDERR_FILENO; i++)
                 dup2(fds[params->tty ? 0 : i], i);
         if (view_enter(view, NULL) < 0)
                 die(STATUS_SANDBOX_FAILED, "cannot enter", "the session's mount namespace");
+        if (watcher >= 0 && watcher_submit(watcher) < 0)
+                die(STATUS_SANDBOX_FAILED, "cannot watch for", "local folders");
         /* Now, since what follows may wait for a file server while it holds other sessions' pipes open. */
         close_range(STDERR_FILENO + 1, ~0U, 0);
 
         if (setsid() < 0 || (params->tty && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
                 die(STATUS_SANDBOX_FAILED, "cannot take", "the terminal");
-        reset_process();
+        process_reset();
         become(user);
 
         const char *cwd = params->cwd ? params->cwd : GUEST_HOME;
@@ -181,16 +169,21 @@ static pid_t fork_into(const Tree *tree) {
 }
 
 pid_t spawn(const SessionParams *params, const Tree *tree, SessionFds *fds, Error *error) {
-        const User root = { "root", "/root", SYSTEM_PATH, 0, 0 };
-        const User agent = { GUEST_USER, GUEST_HOME, GUEST_HOME "/.local/bin:" SYSTEM_PATH, machine_uid(),
+        const User root = { "root", "/root", AGENT_SYSTEM_PATH, 0, 0 };
+        const User agent = { GUEST_USER, GUEST_HOME, GUEST_HOME "/.local/bin:" AGENT_SYSTEM_PATH, machine_uid(),
                              machine_gid() };
         const User *user = params->root ? &root : &agent;
+
+        bool watched = locals_settings();
+        scoped_fd watcher = watched ? watcher_start(tree_view(tree)) : -1;
+        if (watched && watcher < 0)
+                return error_system(error, watcher, "cannot start a process in the guest");
 
         int ours[3] = { -1, -1, -1 }, theirs[3] = { -1, -1, -1 };
         int r = params->tty ? open_terminal(params, user, ours, theirs) : open_pipes(params, user, ours, theirs);
         pid_t pid = r < 0 ? r : fork_into(tree);
         if (pid == 0)
-                run_child(params, user, tree_view(tree), theirs);
+                run_child(params, user, tree_view(tree), theirs, watcher);
         if (pid < 0) {
                 close_all(ours);
                 close_all(theirs);
