@@ -19,12 +19,13 @@ static int command_ls(Invocation *invocation, Error *error) {
 
         size_t i;
         json_t *sandbox;
-        table_add(table, "NAME", "STATE", "DISK", "SESSIONS", "REQUESTS", "WORKSPACE", "LABEL", NULL);
+        table_add(table, "NAME", "STATE", "DISK", "SESSIONS", "REQUESTS", "AGENTS", "WORKSPACE", "LABEL", NULL);
         json_array_foreach(sandboxes, i, sandbox) {
                 scoped_free char *sessions = xasprintf("%" PRIu64, json_get_uint(sandbox, "running_sessions"));
                 scoped_free char *requests = xasprintf("%" PRIu64, json_get_uint(sandbox, "waiting_requests"));
+                scoped_free char *agents = texts_join(json_object_get(sandbox, "agents"), ",");
                 table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"),
-                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests,
+                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests, *agents ? agents : "-",
                           text_or_dash(sandbox, "workspace"), text_of(sandbox, "label"), NULL);
         }
         table_print(table, "", true);
@@ -34,6 +35,27 @@ static int command_ls(Invocation *invocation, Error *error) {
 static void add_if_set(json_t *table, const char *title, const json_t *sandbox, const char *key) {
         if (*text_of(sandbox, key))
                 table_add(table, title, text_of(sandbox, key), NULL);
+}
+
+static void add_list(json_t *table, const char *title, const json_t *sandbox, const char *key) {
+        scoped_free char *words = texts_join(json_object_get(sandbox, key), ", ");
+        if (*words)
+                table_add(table, title, words, NULL);
+}
+
+static void add_setup(json_t *table, const json_t *sandbox) {
+        add_if_set(table, "Image:", sandbox, "image");
+        add_if_set(table, "Distribution:", sandbox, "distribution");
+        add_if_set(table, "Init:", sandbox, "init");
+        add_list(table, "Agents:", sandbox, "agents");
+        add_list(table, "Tools:", sandbox, "tools");
+        add_list(table, "Packages:", sandbox, "packages");
+        if (*text_of(sandbox, "setup_script"))
+                table_add(table, "Set-up script:", "yes; --json shows it", NULL);
+        add_list(table, "Shared caches:", sandbox, "caches");
+        add_list(table, "Local folders:", sandbox, "local");
+        if (json_is_false(json_object_get(sandbox, "host_config")))
+                table_add(table, "Your set-up:", "is not copied in", NULL);
 }
 
 static const char *network_words(const json_t *sandbox) {
@@ -58,7 +80,7 @@ static void print_facts(const json_t *sandbox) {
         add_if_set(table, "State:", sandbox, "state");
         add_if_set(table, "Problem:", sandbox, "problem");
         add_if_set(table, "Created:", sandbox, "created");
-        add_if_set(table, "Image:", sandbox, "image");
+        add_setup(table, sandbox);
         add_if_set(table, "Runs under:", sandbox, "accelerator");
         add_if_set(table, "Channel:", sandbox, "transport");
         table_add(table, "Processors:", cpus, NULL);

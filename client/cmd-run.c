@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "client/attach.h"
+#include "client/choice.h"
 #include "client/describe.h"
 #include "client/lookup.h"
+#include "client/personal/personal.h"
 #include "client/print.h"
 #include "client/settings.h"
 #include "client/terminal.h"
@@ -14,7 +16,7 @@
 static bool wants_terminal(const Invocation *invocation) {
         if (option_given(invocation, "tty") || option_given(invocation, "no-tty"))
                 return option_given(invocation, "tty");
-        /* A shell with no input would end at once. */
+        /* A shell or an agent with no input would end at once. */
         if (option_given(invocation, "detach"))
                 return !invocation->words;
         return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
@@ -90,48 +92,15 @@ static int command_exec(Invocation *invocation, Error *error) {
         return r < 0 ? r : session_run(invocation, sandbox, params, &goes_on, error);
 }
 
-/* Leaves *name alone if there is no sandbox to look for. */
-static int name_to_reuse(const Invocation *invocation, const json_t *creation, char **name, Error *error) {
-        const char *typed = json_get_string(creation, "name"), *workspace = json_get_string(creation, "workspace");
-        if (option_given(invocation, "rm"))
-                return 0;
-        if (typed)
-                *name = xstrdup(typed);
-        return !typed && workspace ? lookup_workspace(invocation->link, workspace, name, error) : 0;
-}
-
-static int sandbox_reuse(Link *link, const char *name, const json_t *settings, json_t **sandbox, Error *error) {
-        say("Using the sandbox %s.", name);
-        if (json_object_size(settings) == 0)
-                return 0;
-        json_decref(ptr_move(sandbox));
-        if (settings_apply(link, name, settings, sandbox, error) < 0)
-                return error_prefix(error, "cannot apply the new settings to %s", name);
-        return 0;
-}
-
-/* *sandbox may be set even after a failure. */
-static int sandbox_prepare(const Invocation *invocation, const json_t *settings, json_t **sandbox, Error *error) {
-        const char *typed = option_value(invocation, "name");
-        json_auto_t *creation = must(json_deep_copy(settings));
-        scoped_free char *name = NULL;
-        json_object_update_new(creation, json_pack("{ss* sb}", "name", streq(typed, ".") ? NULL : typed, "ephemeral",
-                                                   option_given(invocation, "rm")));
-        int r = settings_complete_for_creation(creation, error);
-        if (r == 0)
-                r = name_to_reuse(invocation, creation, &name, error);
-        if (r < 0)
-                return r;
-
-        r = name ? lookup_sandbox(invocation->link, name, sandbox, error) : -ENOENT;
-        if (r == 0)
-                return sandbox_reuse(invocation->link, name, settings, sandbox, error);
-        if (r == -ENOENT)
-                r = link_call(invocation->link, "sandbox.create", json_incref(creation), sandbox, error);
-        if (r == 0)
-                say("Created the %ssandbox %s.", option_given(invocation, "rm") ? "temporary " : "",
-                    text_of(*sandbox, "name"));
-        return r;
+static bool session_is_wanted(const json_t *session, const json_t *params) {
+        scoped_free char *command = session_command_text(session), *wanted = session_command_text(params);
+        const char *agent = json_get_string(params, "agent");
+        if (!is_running(session) || !json_get_bool(session, "tty") ||
+            json_get_bool(session, "root") != json_get_bool(params, "root"))
+                return false;
+        if (agent)
+                return streq(agent, json_get_string(session, "agent")) && !json_object_get(params, "command");
+        return !json_object_get(params, "command") || streq(command, wanted);
 }
 
 /* The id of a running session that the user would rather return to than start the same again, or NULL. */
@@ -139,15 +108,13 @@ static const char *offer_reattach(const json_t *sandbox, const json_t *params) {
         if (!json_get_bool(params, "tty") || json_get_bool(params, "detach") || !user_is_present())
                 return NULL;
 
-        scoped_free char *wanted = session_command_text(params);
         const json_t *sessions = json_object_get(sandbox, "sessions");
         for (size_t i = json_array_size(sessions); i-- > 0;) {
                 const json_t *session = json_array_get(sessions, i);
-                scoped_free char *command = session_command_text(session);
-                if (!is_running(session) || !json_get_bool(session, "tty") ||
-                    json_get_bool(session, "root") != json_get_bool(params, "root") ||
-                    (json_object_get(params, "command") && !streq(command, wanted)))
+                if (!session_is_wanted(session, params))
                         continue;
+                const char *agent = json_get_string(session, "agent");
+                scoped_free char *command = agent ? xstrdup(agent) : session_command_text(session);
                 const char *id = text_of(session, "id");
                 return ask(true, "Session %s (%s) is still running. Attach to it?", id, command) ? id : NULL;
         }
@@ -165,32 +132,42 @@ static void remove_temporary(const Invocation *invocation, const char *name) {
         }
 }
 
-static int command_run(Invocation *invocation, Error *error) {
-        json_auto_t *settings = json_object(), *params = json_object(), *sandbox = NULL;
-        int r = settings_parse(invocation, settings, error);
-        if (r == 0)
-                r = session_parse(invocation, params, error);
-        if (r == 0)
-                r = sandbox_prepare(invocation, settings, &sandbox, error);
+static int run_in(const Invocation *invocation, const Choice *choice, json_t *params, bool *goes_on, Error *error) {
+        const json_t *sandbox = choice->sandbox;
+        int r = worktree_offer(invocation->link, sandbox, !is_running(sandbox), error);
         if (r < 0)
                 return r;
 
-        const char *name = text_of(sandbox, "name");
+        json_object_update_new(params, json_pack("{ss* ss*}", "agent", choice->agent, "cwd", choice->subfolder));
+        const char *earlier = offer_reattach(sandbox, params);
+        if (earlier)
+                return attach(invocation, text_of(sandbox, "name"), earlier, ATTACH_JOIN, goes_on, error);
+
+        if (!json_is_false(json_object_get(sandbox, "host_config")))
+                r = personal_prepare(invocation->link, sandbox, choice->agent, choice->catalogue, error);
+        return r < 0 ? r : session_run(invocation, sandbox, params, goes_on, error);
+}
+
+static int command_run(Invocation *invocation, Error *error) {
+        json_auto_t *params = json_object();
+        scoped(choice_free) Choice *choice = NULL;
+        int r = session_parse(invocation, params, error);
+        if (r == 0)
+                r = choice_make(invocation, &choice, error);
+        if (r < 0)
+                return r;
+
         bool goes_on = false;
-        r = worktree_offer(invocation->link, sandbox, !is_running(sandbox), error);
-        if (r == 0) {
-                const char *earlier = offer_reattach(sandbox, params);
-                r = earlier ? attach(invocation, name, earlier, ATTACH_JOIN, &goes_on, error)
-                            : session_run(invocation, sandbox, params, &goes_on, error);
-        }
+        r = run_in(invocation, choice, params, &goes_on, error);
         if (option_given(invocation, "rm") && !goes_on)
-                remove_temporary(invocation, name);
+                remove_temporary(invocation, text_of(choice->sandbox, "name"));
         return r;
 }
 
 static const Option run_options[] = {
         { "name", 'n', "NAME", "Use or make this sandbox, instead of this folder's." },
         { "rm", 0, NULL, "Make a new sandbox, and remove it when the command ends." },
+        { "no-proposal", 0, NULL, "Propose nothing for a new sandbox, and leave --ask off." },
         { 0 },
 };
 
@@ -217,10 +194,12 @@ static const Option exec_options[] = {
 
 /* clang-format off */
 const Command run_commands[] = {
-        { "run", command_run, "[-n NAME] [--rm] [-d] [SETTINGS] [-- COMMAND...]", 0, 0,
-          COMMAND_TAKES_WORDS | COMMAND_GUEST_STATUS, { run_options, session_options, setting_options, attach_options },
-          "Open a shell or run a command in this folder's sandbox.",
+        { "run", command_run, "[AGENT] [-n NAME] [--rm] [-d] [SETTINGS] [-- COMMAND...]", 0, 1,
+          COMMAND_TAKES_WORDS | COMMAND_GUEST_STATUS,
+          { run_options, session_options, setting_options, setting_removal_options, creation_options, attach_options },
+          "Start an agent, open a shell or run a command in this folder's sandbox.",
           "Makes the sandbox if there is none, starts it if it is stopped, and applies the settings given.\n"
+          "With an AGENT, the words after -- are further arguments for it. `sbxctl agents` lists the agents.\n"
           STATUS_HELP },
         { "exec", command_exec, "NAME [-d] [-t] [--root] [--session ID] [--timeout TIME] [-- COMMAND...]", 1, 1,
           COMMAND_NAMES_SANDBOX | COMMAND_TAKES_WORDS | COMMAND_GUEST_STATUS,

@@ -1,4 +1,7 @@
 /* Commands that make, change and remove sandboxes. */
+#include "client/catalogue/catalogue.h"
+#include "client/catalogue/profile.h"
+#include "client/catalogue/project.h"
 #include "client/describe.h"
 #include "client/lookup.h"
 #include "client/print.h"
@@ -11,15 +14,21 @@ static json_t *named(const Invocation *invocation) {
 }
 
 static int command_create(Invocation *invocation, Error *error) {
-        json_auto_t *params = json_object(), *sandbox = NULL;
+        json_auto_t *catalogue = NULL, *given = json_object(), *settings = json_object(), *sandbox = NULL;
+        scoped_free char *workspace = NULL;
         if (!streq(invocation->operands[0], "."))
-                json_object_set_new(params, "name", json_string(invocation->operands[0]));
+                json_object_set_new(given, "name", json_string(invocation->operands[0]));
 
-        int r = settings_parse(invocation, params, error);
+        int r = settings_gather(invocation, &catalogue, given, error);
         if (r == 0)
-                r = settings_complete_for_creation(params, error);
-        if (r == 0)
-                r = link_call(invocation->link, "sandbox.create", json_incref(params), &sandbox, error);
+                r = settings_workspace(given, &workspace, error);
+        if (r == 0 && workspace && !option_given(invocation, "no-project-file"))
+                r = project_add_settings(invocation->link, catalogue, workspace, settings, error);
+        if (r < 0)
+                return r;
+
+        profile_merge(settings, given);
+        r = catalogue_create(invocation->link, catalogue, workspace, settings, &sandbox, error);
         if (r < 0)
                 return r;
         print_line("%s", text_of(sandbox, "name"));
@@ -47,13 +56,13 @@ static int command_stop(Invocation *invocation, Error *error) {
 }
 
 static int command_set(Invocation *invocation, Error *error) {
-        json_auto_t *settings = json_object(), *sandbox = NULL;
-        int r = settings_parse(invocation, settings, error);
+        json_auto_t *catalogue = NULL, *settings = json_object(), *sandbox = NULL;
+        int r = settings_gather(invocation, &catalogue, settings, error);
         if (r < 0)
                 return r;
         if (json_object_size(settings) == 0)
                 return error_usage(error, NULL, "no setting was given");
-        return settings_apply(invocation->link, invocation->sandbox, settings, &sandbox, error);
+        return catalogue_set(invocation->link, catalogue, invocation->sandbox, settings, &sandbox, error);
 }
 
 static void say_what_would_be_lost(const json_t *sandbox) {
@@ -113,7 +122,8 @@ static const Option rm_options[] = {
 
 /* clang-format off */
 const Command sandbox_commands[] = {
-        { "create", command_create, "NAME [SETTINGS]", 1, 1, 0, { setting_options },
+        { "create", command_create, "NAME [SETTINGS]", 1, 1, 0,
+          { setting_options, setting_removal_options, creation_options },
           "Make a sandbox. It is stopped, and costs no CPU or memory." },
         { "start", command_start, "NAME", 1, 1, COMMAND_NAMES_SANDBOX, { 0 },
           "Start a sandbox." },

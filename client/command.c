@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "client/personal/login.h"
 #include "proto/text.h"
 
 #define CANDIDATES_MAX 128
@@ -16,6 +17,8 @@ const CommandFamily command_families[] = {
         { "Folders", folder_commands },
         { "Network", network_commands },
         { "Secrets", secret_commands },
+        { "Subscriptions", login_commands },
+        { "Agents and settings files", catalogue_commands },
         { "Requests", request_commands },
         { "Decisions", audit_commands },
         { "This host", host_commands },

@@ -29,7 +29,7 @@ typedef enum CommandFlags {
         COMMAND_GUEST_STATUS = 1 << 3,  /* exits with a session's status, so its own failure is 125 */
 } CommandFlags;
 
-#define COMMAND_OPTION_TABLES 4
+#define COMMAND_OPTION_TABLES 6
 
 typedef struct Command {
         const char *name; /* one word or two; NULL ends a table */
@@ -64,7 +64,8 @@ struct Invocation {
 
 extern const CommandFamily command_families[];
 extern const Command run_commands[], session_commands[], sandbox_commands[], listing_commands[], folder_commands[],
-        network_commands[], secret_commands[], request_commands[], audit_commands[], host_commands[], help_commands[];
+        network_commands[], secret_commands[], request_commands[], audit_commands[], host_commands[], help_commands[],
+        catalogue_commands[];
 extern const Option global_options[], json_options[];
 
 /* `words` are the arguments after the program's name. Clear the invocation after a failure too. */

@@ -26,20 +26,29 @@ int lookup_path(const char *typed, char **path, Error *error) {
         return 0;
 }
 
-/* Of several sandboxes with one workspace, the one named after it is the folder's own. */
-static int choose_by_workspace(const json_t *sandboxes, const char *folder, char **name, Error *error) {
+/* 0 for a sandbox that will not do. Of those that will, one without agents is better for a shell, and then the one
+ * that is named after the folder. */
+static unsigned fitness(const json_t *sandbox, const char *folder, const char *agent) {
+        const json_t *agents = json_object_get(sandbox, "agents");
+        if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder) ||
+            (agent && !texts_contain(agents, agent)))
+                return 0;
+        return (json_array_size(agents) == 0 ? 3U : 1U) + streq(text_of(sandbox, "name"), strrchr(folder, '/') + 1);
+}
+
+static int choose_by_workspace(const json_t *sandboxes, const char *folder, const char *agent, char **name,
+                               Error *error) {
         const char *found = NULL, *other = NULL;
+        unsigned best = 1;
         size_t i;
         json_t *sandbox;
         json_array_foreach(sandboxes, i, sandbox) {
-                if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder))
+                unsigned fit = fitness(sandbox, folder, agent);
+                if (fit < best)
                         continue;
-                other = found;
+                other = fit == best ? found : NULL;
                 found = text_of(sandbox, "name");
-                if (streq(found, strrchr(folder, '/') + 1)) {
-                        other = NULL;
-                        break;
-                }
+                best = fit;
         }
         if (other)
                 return error_set(error, EINVAL, "Name the one you mean; `sbxctl ls` lists them.",
@@ -49,14 +58,14 @@ static int choose_by_workspace(const json_t *sandboxes, const char *folder, char
         return 0;
 }
 
-int lookup_workspace(Link *link, const char *workspace, char **name, Error *error) {
+int lookup_workspace(Link *link, const char *workspace, const char *agent, char **name, Error *error) {
         json_auto_t *sandboxes = NULL;
         int r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         if (r < 0)
                 return r;
         /* sbxd stores a workspace resolved. This only picks among what it has already accepted. */
         scoped_free char *resolved = realpath(workspace, NULL);
-        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, name, error);
+        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, agent, name, error);
 }
 
 int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error) {
@@ -71,7 +80,7 @@ int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error
         if (r == 0)
                 r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         while (r == 0 && !found && folder && folder[0]) {
-                r = choose_by_workspace(sandboxes, folder, &found, error);
+                r = choose_by_workspace(sandboxes, folder, NULL, &found, error);
                 *strrchr(folder, '/') = '\0';
         }
         if (r < 0)

@@ -8,8 +8,9 @@ int lookup_path(const char *typed, char **path, Error *error);
 
 /* Turns "." into the sandbox whose workspace is the current folder or its nearest parent. */
 int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error);
-/* The lasting sandbox with exactly this workspace. If there is none, *name is left alone. */
-int lookup_workspace(Link *link, const char *workspace, char **name, Error *error);
+/* The lasting sandbox with exactly this workspace, and with `agent` unless that is NULL. If there is none, *name is
+ * left alone. */
+int lookup_workspace(Link *link, const char *workspace, const char *agent, char **name, Error *error);
 int lookup_sandbox(Link *link, const char *name, json_t **sandbox, Error *error);
 
 typedef enum SessionChoice {

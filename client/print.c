@@ -1,5 +1,6 @@
 #include "client/print.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -76,6 +77,13 @@ char *texts_join(const json_t *texts, const char *separator) {
                                  json_is_string(text) ? json_string_value(text) : "");
         }
         return line;
+}
+
+bool texts_contain(const json_t *texts, const char *text) {
+        for (size_t i = 0; i < json_array_size(texts); i++)
+                if (streq(json_string_value(json_array_get(texts, i)), text))
+                        return true;
+        return false;
 }
 
 const char *access_words(bool writable) {
@@ -201,4 +209,38 @@ bool ask(bool by_default, const char *format, ...) {
         if (!answered || !isatty(STDIN_FILENO))
                 fputc('\n', stderr);
         return answered && (line[0] ? strcasecmp(line, "y") == 0 || strcasecmp(line, "yes") == 0 : by_default);
+}
+
+/* The first key that means something. The end of input is a no. */
+static char read_answer(void) {
+        char key;
+        while (read(STDIN_FILENO, &key, 1) == 1)
+                if (key && strchr("\r\nyYnN\033\003\004", key))
+                        return key;
+        return 'n';
+}
+
+bool ask_key(const char *format, ...) {
+        struct termios before, keys;
+        if (tcgetattr(STDIN_FILENO, &before) < 0)
+                return false;
+        /* Ctrl-C is read as a key, so that the settings are back before it ends this process. */
+        keys = before;
+        keys.c_lflag &= ~(tcflag_t)(ICANON | ECHO | ISIG);
+        keys.c_cc[VMIN] = 1;
+        keys.c_cc[VTIME] = 0;
+        tcsetattr(STDIN_FILENO, TCSAFLUSH, &keys);
+
+        va_list arguments;
+        va_start(arguments, format);
+        put_escaped(stderr, " [Y/n] ", format, arguments);
+        va_end(arguments);
+        char key = read_answer();
+        bool yes = strchr("\r\nyY", key);
+
+        tcsetattr(STDIN_FILENO, TCSAFLUSH, &before);
+        fputs(key == '\003' ? "\n" : yes ? "yes\n" : "no\n", stderr);
+        if (key == '\003')
+                raise(SIGINT);
+        return yes;
 }

@@ -15,6 +15,7 @@ void print_json(const json_t *value, bool one_line);
 const char *text_of(const json_t *object, const char *key);
 const char *text_or_dash(const json_t *object, const char *key);
 char *texts_join(const json_t *texts, const char *separator);
+bool texts_contain(const json_t *texts, const char *text);
 const char *access_words(bool writable);
 /* As one word of a shell command that the user may copy. */
 char *shell_quote(const char *text);
@@ -31,3 +32,5 @@ void table_print(const json_t *table, const char *indent, bool has_heading);
 bool user_is_present(void);
 /* Reads one line of standard input. An empty one gives `by_default`; the end of input is no. */
 bool ask(bool by_default, const char *format, ...) PRINTF_LIKE(2, 3);
+/* At a terminal, with a single key: Enter or y for yes, n or Escape for no. */
+bool ask_key(const char *format, ...) PRINTF_LIKE(1, 2);

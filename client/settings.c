@@ -2,8 +2,13 @@
 
 #include <string.h>
 
+#include "client/catalogue/catalogue.h"
+#include "client/catalogue/profile.h"
+#include "client/catalogue/project.h"
+#include "client/catalogue/untrusted.h"
 #include "client/lookup.h"
 #include "client/print.h"
+#include "proto/limits.h"
 #include "proto/units.h"
 
 const Option setting_options[] = {
@@ -15,6 +20,17 @@ const Option setting_options[] = {
         { "ask", 0, NULL, "Hold a connection that no rule allows, and ask you." },
         { "offline", 0, NULL, "Have no network, whatever its rules and secrets say." },
         { "secret", 0, "SECRET", "Let it use a secret, and reach that secret's hosts. May be repeated." },
+        { "agent", 0, "AGENT", "Install an agent, with its hosts and its secret. May be repeated." },
+        { "tool", 0, "NAME[@VERSION]", "Install a toolset, such as node or node@22. May be repeated." },
+        { "package", 0, "NAME", "Install a package of the distribution. May be repeated." },
+        { "setup-script", 0, "FILE", "Run this script, as root, when its image is built." },
+        { "distribution", 0, "NAME", "debian or ubuntu." },
+        { "init", 0, "NAME", "sbx, which starts fastest, or systemd." },
+        { "cache", 0, "NAME", "Share your cache for npm, pip, maven, cargo or go. May be repeated." },
+        { "local", 0, "GLOB", "Keep these subfolders of the workspace on the guest's disk. May be repeated." },
+        { "host-config", 0, NULL, "Bring your git name, agent settings and dotfiles along. The default." },
+        { "no-host-config", 0, NULL, "Leave them behind." },
+        { "profile", 0, "NAME", "Add the settings of a profile in your catalogue. May be repeated." },
         { "env", 'e', "K=V", "Set a variable in every new session. May be repeated." },
         { "label", 0, "TEXT", "A note that `ls` shows." },
         { "cpus", 0, "N", "Processors." },
@@ -30,8 +46,19 @@ const Option setting_removal_options[] = {
         { "no-ask", 0, NULL, "Refuse what no rule allows, without asking." },
         { "no-offline", 0, NULL, "Let its rules hold again." },
         { "no-secret", 0, "SECRET", "Take a secret away, with its hosts. May be repeated." },
+        { "no-agent", 0, "AGENT", "Take an agent away, with its hosts and its secret. May be repeated." },
+        { "no-tool", 0, "NAME", "Take a toolset away. May be repeated." },
+        { "no-package", 0, "NAME", "Take a package away. May be repeated." },
+        { "no-setup-script", 0, NULL, "Have no set-up script." },
+        { "no-cache", 0, "NAME", "Stop sharing a cache. May be repeated." },
+        { "no-local", 0, "GLOB", "See the host's subfolders again. May be repeated." },
         { "no-env", 0, "K", "Remove a variable. May be repeated." },
         { "no-label", 0, NULL, "Remove the label." },
+        { 0 },
+};
+
+const Option creation_options[] = {
+        { "no-project-file", 0, NULL, "Ignore the workspace's " PROJECT_FILE "." },
         { 0 },
 };
 
@@ -129,6 +156,21 @@ static int parse_size(json_t *params, const char *key, const char *value, Error 
         return json_object_set_new(params, key, json_integer((json_int_t)bytes));
 }
 
+/* A symlink is refused, since a sandbox could have aimed it at a file of keys. */
+static int parse_script(json_t *params, const char *key, const char *value, Error *error) {
+        scoped_free char *path = NULL, *text = NULL;
+        size_t size = 0;
+        int r = lookup_path(value, &path, error);
+        if (r == 0)
+                r = untrusted_read("/", path, LIMIT_PROJECT_FILE_BYTES, &text, &size, error);
+        if (r < 0)
+                return r;
+        if (strlen(text) != size || !text_is_utf8(text))
+                return error_set(error, EINVAL, "Save it as UTF-8.", "the script %s is not UTF-8 text", path);
+        text_make_unix(text);
+        return parse_text(params, key, text, error);
+}
+
 static const struct {
         const char *option, *key;
         SettingParser *parse;
@@ -146,6 +188,22 @@ static const struct {
         { "no-offline", "offline", parse_flag_off },
         { "secret", "secrets", parse_text_list },
         { "no-secret", "remove_secrets", parse_text_list },
+        { "agent", "agents", parse_text_list },
+        { "no-agent", "remove_agents", parse_text_list },
+        { "tool", "tools", parse_text_list },
+        { "no-tool", "remove_tools", parse_text_list },
+        { "package", "packages", parse_text_list },
+        { "no-package", "remove_packages", parse_text_list },
+        { "cache", "caches", parse_text_list },
+        { "no-cache", "remove_caches", parse_text_list },
+        { "local", "local", parse_text_list },
+        { "no-local", "remove_local", parse_text_list },
+        { "setup-script", "setup_script", parse_script },
+        { "no-setup-script", "setup_script", parse_text },
+        { "distribution", "distribution", parse_text },
+        { "init", "init", parse_text },
+        { "host-config", "host_config", parse_flag },
+        { "no-host-config", "host_config", parse_flag_off },
         { "env", "env", parse_env },
         { "no-env", "remove_env", parse_text_list },
         { "label", "label", parse_text },
@@ -156,8 +214,8 @@ static const struct {
         { "force", "force", parse_flag },
 };
 
-int settings_parse(const Invocation *invocation, json_t *params, Error *error) {
-        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline" };
+static int parse_options(const Invocation *invocation, json_t *params, Error *error) {
+        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline", "no-host-config", "no-setup-script" };
         for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
                 const char *negative = opposites[i], *positive = negative + strlen("no-");
                 if (option_given(invocation, positive) && option_given(invocation, negative))
@@ -175,18 +233,20 @@ int settings_parse(const Invocation *invocation, json_t *params, Error *error) {
         return 0;
 }
 
-int settings_complete_for_creation(json_t *params, Error *error) {
-        if (json_object_del(params, "no_workspace") == 0 || json_object_get(params, "workspace"))
-                return 0;
-        return parse_path(params, "workspace", ".", error);
+int settings_gather(const Invocation *invocation, json_t **catalogue, json_t *settings, Error *error) {
+        json_auto_t *typed = json_object();
+        int r = parse_options(invocation, typed, error);
+        if (r == 0)
+                r = catalogue_load(invocation->link, catalogue, error);
+        for (const GivenOption *given = invocation->options; r == 0 && given->name; given++)
+                if (streq(given->name, "profile"))
+                        r = catalogue_add_profile(*catalogue, given->value, settings, error);
+        if (r == 0)
+                profile_merge(settings, typed);
+        return r;
 }
 
-int settings_apply(Link *link, const char *name, const json_t *settings, json_t **sandbox, Error *error) {
-        json_t *params = must(json_deep_copy(settings));
-        json_object_set_new(params, "sandbox", json_string(name));
-        int r = link_call(link, "sandbox.set", params, sandbox, error);
-        if (r == 0 && json_get_bool(*sandbox, "restart_needed"))
-                say("%s is running, so its new processors, memory or disk size wait for `sbxctl restart %s`.", name,
-                    name);
-        return r;
+int settings_workspace(const json_t *settings, char **workspace, Error *error) {
+        const char *given = json_get_string(settings, "workspace");
+        return json_get_bool(settings, "no_workspace") ? 0 : lookup_path(given ? given : ".", workspace, error);
 }

@@ -3,14 +3,13 @@
 
 #include "client/command.h"
 
-extern const Option setting_options[], setting_removal_options[];
+extern const Option setting_options[], setting_removal_options[], creation_options[];
 
-/* Adds to `params` only what was given. */
-int settings_parse(const Invocation *invocation, json_t *params, Error *error);
-/* Turns parsed settings into those of a new sandbox, whose workspace is by default the current folder. */
-int settings_complete_for_creation(json_t *params, Error *error);
-/* Applies parsed settings to a sandbox, and says which have to wait. */
-int settings_apply(Link *link, const char *name, const json_t *settings, json_t **sandbox, Error *error);
+/* Loads the catalogue, and adds to `settings` only what was given: the profiles, and over them the other options.
+ * *catalogue may be set even after a failure. */
+int settings_gather(const Invocation *invocation, json_t **catalogue, json_t *settings, Error *error);
+/* The workspace of a new sandbox, which is by default the current folder. For none, *workspace is left alone. */
+int settings_workspace(const json_t *settings, char **workspace, Error *error);
 
 /* Adds "K=V" to the member "env". */
 int settings_add_env(json_t *params, const char *assignment, Error *error);

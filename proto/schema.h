@@ -47,6 +47,7 @@ struct RpcField {
         const char *const *choices;
         const RpcField *fields;
         const RpcField *item;
+        const char *shorthand; /* in a settings file, a single value stands for an object with only this member */
 };
 
 /* An unknown key is an error. `fields` may be NULL for none, and `out` may be NULL to check only. After a failure

@@ -42,8 +42,7 @@ static void at_line(const char *path, size_t line, Error *error) {
 #define refuse(reader, node, hint, ...) \
         ((void)refuse_at((reader)->settings->path, (node)->start_mark, (reader)->error, hint, __VA_ARGS__), NULL)
 
-/* A field that is not in the file, such as a missing one, has the line of the nearest one around it. */
-static size_t line_of(const Settings *settings, const char *field) {
+size_t settings_line(const Settings *settings, const char *field) {
         scoped_free char *place = xstrdup(field);
         for (size_t length = strlen(place); length > 0; place[--length] = '\0')
                 if (strchr(".[", field[length]) && json_get_uint(settings->lines, place))
@@ -52,7 +51,7 @@ static size_t line_of(const Settings *settings, const char *field) {
 }
 
 int settings_blame(const Settings *settings, const char *field, Error *error) {
-        return error_prefix(error, "%s:%zu: %s", settings->path, line_of(settings, field), field);
+        return error_prefix(error, "%s:%zu: %s", settings->path, settings_line(settings, field), field);
 }
 
 static bool is_one_of(const char *text, const char *const *words) {
@@ -94,8 +93,11 @@ static json_t *convert_scalar(Reader *reader, const yaml_node_t *node, const Rpc
         if (!text)
                 return NULL;
         bool bare = node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE, list = field->type == RPC_LIST;
-        json_t *value = must(scalar_to_json(text, bare, list ? field->item->type : field->type));
-        if (field->type == RPC_OBJECT && !json_is_null(value)) {
+        const RpcField *single = list ? field->item : field;
+        json_t *value = must(scalar_to_json(text, bare, single->type));
+        if (single->shorthand && !json_is_null(value))
+                value = json_pack("{so}", single->shorthand, value);
+        else if (field->type == RPC_OBJECT && !json_is_null(value)) {
                 json_decref(value);
                 return refuse(reader, node, "Write each as `name: value`, with a space after the colon.",
                               "expected settings with names here, not a single value");
@@ -147,7 +149,7 @@ static json_t *convert_mapping(Reader *reader, const yaml_node_t *node, const Rp
                 scoped_free char *here = xasprintf("%s%s%s", place, place[0] ? "." : "", name);
                 if (json_object_get(object, name))
                         return refuse(reader, key, "Keep one of the two.", "%s is set already, on line %zu", here,
-                                      line_of(reader->settings, here));
+                                      settings_line(reader->settings, here));
                 remember_line(reader, here, key);
                 json_t *value = convert(reader, yaml_document_get_node(reader->yaml, pair->value),
                                         member_field(field, name), here);
@@ -181,6 +183,8 @@ static const char *syntax_hint(const char *text, size_t size) {
                 return "The file has a no-break space, which looks like a space. Type it again as a plain one.";
         if (memmem(text, size, "```", 3))
                 return "Remove the lines with ```.";
+        if (memmem(text, size, "@", 1) || memmem(text, size, "*", 1))
+                return "Put a value that starts with @ or * in quotes, and indent with spaces, not tabs.";
         return "Indent with spaces, not tabs, and put a value that has punctuation in quotes.";
 }
 
@@ -259,7 +263,7 @@ int settings_parse(const char *path, const char *text, size_t size, const RpcFie
 
         Error why;
         if (rpc_decode(fields, settings->document, out, &why) < 0) {
-                at_line(path, line_of(settings, why.field), &why);
+                at_line(path, settings_line(settings, why.field), &why);
                 return error_copy(error, &why);
         }
         *result = ptr_move(&settings);

@@ -21,3 +21,5 @@ DEFINE_SCOPED(Settings, settings_free);
 /* For checks that a table cannot make: puts the file, the line and `field`, such as "packages[2]", before the message
  * in `error`. Returns the error's negative code. */
 int settings_blame(const Settings *settings, const char *field, Error *error);
+/* A field that is not in the file, such as a missing one, has the line of the nearest one around it. */
+size_t settings_line(const Settings *settings, const char *field);

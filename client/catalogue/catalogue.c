@@ -1,0 +1,191 @@
+#include "client/catalogue/catalogue.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "client/catalogue/acceptance.h"
+#include "client/catalogue/profile.h"
+#include "client/print.h"
+#include "proto/io.h"
+#include "proto/limits.h"
+#include "proto/path.h"
+
+static int read_file(Link *link, const char *path, Acceptance **acceptance, Error *error) {
+        scoped_free char *text = NULL;
+        json_auto_t *catalogue = NULL;
+        size_t size = 0;
+        int r = file_read(path, LIMIT_SETTINGS_BYTES, &text, &size, error);
+        if (r == 0)
+                r = catalogue_parse(path, text, size, &catalogue, error);
+        return r < 0 ? r : acceptance_look_up(link, path, text, size, catalogue, acceptance, error);
+}
+
+/* Dotfiles often live in a repository, and that may be a workspace. From then on the catalogue is a project's file. */
+static int confirm(Link *link, const Acceptance *file, Error *error) {
+        if (file->accepted || (!file->earlier && !file->writable_by))
+                return 0;
+
+        scoped_free char *quoted = shell_quote(file->path);
+        scoped_free char *hint = xasprintf("Review it with `sbxctl accept %s`.", quoted);
+        if (user_is_present()) {
+                say("A sandbox has been able to write your catalogue.");
+                acceptance_show(file);
+                if (ask(false, "Accept these settings?"))
+                        return acceptance_record(link, file, error);
+        }
+        return error_set(error, EACCES, hint, "a sandbox may have written %s, and its content has not been accepted",
+                         file->path);
+}
+
+static bool is_absent(const char *path) {
+        struct stat status;
+        return !path || (stat(path, &status) < 0 && (errno == ENOENT || errno == ENOTDIR));
+}
+
+int catalogue_load(Link *link, json_t **catalogue, Error *error) {
+        scoped_free char *path = catalogue_path();
+        if (is_absent(path)) {
+                *catalogue = json_object();
+                return 0;
+        }
+
+        scoped(acceptance_free) Acceptance *file = NULL;
+        int r = read_file(link, path, &file, error);
+        if (r < 0 || (r = confirm(link, file, error)) < 0)
+                return r;
+        *catalogue = json_incref(file->settings);
+        if (!file->accepted && !file->earlier && !file->writable_by)
+                json_object_set_new(*catalogue, "unguarded", json_true());
+        return 0;
+}
+
+int catalogue_accept(Link *link, const char *sha256, Error *error) {
+        scoped_free char *path = catalogue_path();
+        scoped(acceptance_free) Acceptance *file = NULL;
+        int r = read_file(link, path, &file, error);
+        if (r < 0)
+                return r;
+        acceptance_show(file);
+        r = acceptance_obtain(file, sha256, error);
+        return r < 0 ? r : acceptance_record(link, file, error);
+}
+
+static bool folder_holds(const char *folder, const char *path) {
+        scoped_free char *resolved = folder ? realpath(folder, NULL) : NULL, *real = realpath(path, NULL);
+        return resolved && (path_within(path, resolved) || (real && path_within(real, resolved)));
+}
+
+static bool gives_write_access(const json_t *params, const char *path) {
+        size_t i;
+        json_t *mount;
+        json_array_foreach(json_object_get(params, "mounts"), i, mount)
+                if (json_get_bool(mount, "writable") && folder_holds(json_get_string(mount, "path"), path))
+                        return true;
+        return folder_holds(json_get_string(params, "workspace"), path);
+}
+
+/* Records the catalogue as it is before a sandbox can write it, so that a change shows even once that sandbox is gone. */
+static int guard_catalogue(Link *link, const json_t *catalogue, const json_t *params, Error *error) {
+        scoped_free char *path = catalogue_path();
+        if (!json_object_get(catalogue, "unguarded") || !gives_write_access(params, path))
+                return 0;
+
+        scoped(acceptance_free) Acceptance *file = NULL;
+        int r = read_file(link, path, &file, error);
+        if (r < 0 || (r = confirm(link, file, error)) < 0)
+                return r;
+        say("This sandbox will be able to write your catalogue, so changes to it now need `sbxctl accept`.");
+        return acceptance_record(link, file, error);
+}
+
+static void add_definitions(const json_t *catalogue, json_t *params) {
+        json_auto_t *definitions = json_object();
+        const char *name;
+        json_t *definition;
+        json_object_foreach(json_object_get(catalogue, "agents"), name, definition)
+                if (texts_contain(json_object_get(params, "agents"), name))
+                        json_object_set(definitions, name, definition);
+        if (json_object_size(definitions) > 0)
+                json_object_set(params, "agent_definitions", definitions);
+}
+
+static void say_unset_secrets(const json_t *catalogue, const json_t *settings, const json_t *sandbox) {
+        size_t i;
+        json_t *secret;
+        json_array_foreach(json_object_get(sandbox, "secrets"), i, secret) {
+                const char *name = text_of(secret, "name");
+                const char *purpose = text_of(json_object_get(json_object_get(catalogue, "secrets"), name), "description");
+                if (!json_get_bool(secret, "set") && texts_contain(json_object_get(settings, "secrets"), name))
+                        say("%s%s%s%s has no value yet. Give it one with `sbxctl secret set %s`.", name,
+                            *purpose ? " (" : "", purpose, *purpose ? ")" : "", name);
+        }
+}
+
+static int configure(Link *link, const json_t *catalogue, const char *method, const json_t *settings, json_t **sandbox,
+                     Error *error) {
+        json_auto_t *params = must(json_deep_copy(settings));
+        json_object_del(params, PROFILE_ORIGINS);
+        add_definitions(catalogue, params);
+        int r = guard_catalogue(link, catalogue, params, error);
+        if (r < 0)
+                return r;
+
+        r = link_call(link, method, json_incref(params), sandbox, error);
+        if (r < 0)
+                profile_blame(settings, error);
+        else
+                say_unset_secrets(catalogue, settings, *sandbox);
+        return r;
+}
+
+/* Takes the `remove_` lists out of `settings`, and gives them. */
+static json_t *take_removals(json_t *settings) {
+        json_t *removals = json_object(), *value;
+        const char *key;
+        void *next;
+        json_object_foreach_safe(settings, next, key, value) {
+                if (starts_with(key, "remove_")) {
+                        json_object_set(removals, key, value);
+                        json_object_del(settings, key);
+                }
+        }
+        return removals;
+}
+
+int catalogue_create(Link *link, const json_t *catalogue, const char *workspace, const json_t *settings,
+                     json_t **sandbox, Error *error) {
+        json_auto_t *merged = json_object();
+        profile_merge(merged, json_object_get(catalogue, "defaults"));
+        profile_merge(merged, settings);
+        json_decref(take_removals(merged));
+        json_object_del(merged, "no_workspace");
+        if (workspace)
+                json_object_set_new(merged, "workspace", json_string(workspace));
+        return configure(link, catalogue, "sandbox.create", merged, sandbox, error);
+}
+
+int catalogue_set(Link *link, const json_t *catalogue, const char *name, const json_t *settings, json_t **sandbox,
+                  Error *error) {
+        json_auto_t *params = must(json_deep_copy(settings));
+        json_object_set_new(params, "sandbox", json_string(name));
+        int r = configure(link, catalogue, "sandbox.set", params, sandbox, error);
+        if (r == 0 && json_get_bool(*sandbox, "restart_needed"))
+                say("%s is running, so its new processors, memory or disk size wait for `sbxctl restart %s`.", name,
+                    name);
+        return r;
+}
+
+int catalogue_update(Link *link, const json_t *catalogue, const char *name, const json_t *settings, json_t **sandbox,
+                     Error *error) {
+        json_auto_t *rest = must(json_deep_copy(settings)), *removals = take_removals(rest);
+        const char *key;
+        json_t *entries;
+        json_object_foreach(removals, key, entries)
+                for (size_t i = 0; i < json_array_size(entries); i++) {
+                        json_t *params = json_pack("{ss s[O]}", "sandbox", name, key, json_array_get(entries, i));
+                        int r = link_call(link, "sandbox.set", params, NULL, error);
+                        if (r < 0 && r != -ENOENT)
+                                return r;
+                }
+        return catalogue_set(link, catalogue, name, rest, sandbox, error);
+}

@@ -1,0 +1,135 @@
+/* Commands for agents, profiles and settings files. */
+#include <string.h>
+
+#include "client/catalogue/catalogue.h"
+#include "client/catalogue/profile.h"
+#include "client/catalogue/project.h"
+#include "client/command.h"
+#include "client/lookup.h"
+#include "client/print.h"
+
+/* In the shape that agent.list gives. */
+static json_t *describe_own_agent(const char *name, const json_t *definition) {
+        json_t *agent = json_pack("{ss ss s[] s[] s[] sb sb sb sb}", "name", name, "description",
+                                  text_of(definition, "description"), "secrets", "hosts", "tools", "login", false,
+                                  "untested", false, "pinned", false, "own", true);
+        json_object_update_existing(agent, (json_t *)definition);
+        return agent;
+}
+
+static void add_agent_row(json_t *table, const json_t *agent) {
+        scoped_free char *secrets = texts_join(json_object_get(agent, "secrets"), " or ");
+        scoped_free char *notes = xasprintf("%s%s%s%s", text_of(agent, "description"),
+                                            json_get_bool(agent, "own") ? " (your own)" : "",
+                                            json_get_bool(agent, "untested") ? " (untested)" : "",
+                                            json_get_bool(agent, "pinned") ? " (pinned to a gateway)" : "");
+        table_add(table, text_of(agent, "name"), notes, json_get_bool(agent, "login") ? "yes" : "no",
+                  *secrets ? secrets : "-", NULL);
+}
+
+static int command_agents(Invocation *invocation, Error *error) {
+        json_auto_t *catalogue = NULL, *agents = NULL, *table = json_array();
+        int r = catalogue_load(invocation->link, &catalogue, error);
+        if (r == 0)
+                r = link_call(invocation->link, "agent.list", NULL, &agents, error);
+        if (r < 0)
+                return r;
+
+        const char *name;
+        json_t *definition;
+        json_object_foreach(json_object_get(catalogue, "agents"), name, definition)
+                json_array_append_new(agents, describe_own_agent(name, definition));
+        if (option_given(invocation, "json")) {
+                print_json(agents, false);
+                return 0;
+        }
+
+        table_add(table, "NAME", "AGENT", "LOGIN", "SECRET", NULL);
+        for (size_t i = 0; i < json_array_size(agents); i++)
+                add_agent_row(table, json_array_get(agents, i));
+        table_print(table, "", true);
+        return 0;
+}
+
+static void add_profile_row(json_t *table, const json_t *profile) {
+        json_auto_t *keys = json_array();
+        for (const RpcField *field = profile_fields; field->name; field++)
+                if (json_object_get(json_object_get(profile, "settings"), field->name))
+                        json_array_append_new(keys, json_string(field->name));
+        scoped_free char *words = texts_join(keys, ", ");
+        table_add(table, text_of(profile, "name"), words, NULL);
+}
+
+static int command_profiles(Invocation *invocation, Error *error) {
+        json_auto_t *catalogue = NULL, *profiles = json_array(), *table = json_array();
+        int r = catalogue_load(invocation->link, &catalogue, error);
+        if (r < 0)
+                return r;
+
+        const char *name;
+        json_t *settings;
+        json_object_foreach(json_object_get(catalogue, "profiles"), name, settings) {
+                json_object_del(settings, PROFILE_ORIGINS);
+                json_array_append_new(profiles, json_pack("{ss sO}", "name", name, "settings", settings));
+        }
+        if (option_given(invocation, "json")) {
+                print_json(profiles, false);
+                return 0;
+        }
+
+        table_add(table, "NAME", "SETS", NULL);
+        for (size_t i = 0; i < json_array_size(profiles); i++)
+                add_profile_row(table, json_array_get(profiles, i));
+        table_print(table, "", true);
+        return 0;
+}
+
+static int accept_project(Invocation *invocation, const char *folder, Error *error) {
+        json_auto_t *catalogue = NULL;
+        int r = catalogue_load(invocation->link, &catalogue, error);
+        return r < 0 ? r : project_accept(invocation->link, catalogue, folder, option_value(invocation, "sha256"), error);
+}
+
+static int command_accept(Invocation *invocation, Error *error) {
+        bool forget = option_given(invocation, "forget");
+        if (forget && option_given(invocation, "sha256"))
+                return error_usage(error, NULL, "--forget and --sha256 contradict each other");
+        scoped_free char *typed = NULL, *catalogue = catalogue_path();
+        int r = lookup_path(invocation->n_operands > 0 ? invocation->operands[0] : ".", &typed, error);
+        if (r < 0)
+                return r;
+
+        bool is_catalogue = streq(typed, catalogue);
+        if (ends_with(typed, "/" PROJECT_FILE))
+                typed[strlen(typed) - strlen(PROJECT_FILE)] = '\0';
+        scoped_free char *path = is_catalogue ? xstrdup(catalogue) : project_path(typed);
+        if (forget)
+                r = link_call(invocation->link, "acceptance.remove", json_pack("{ss}", "path", path), NULL, error);
+        else if (is_catalogue)
+                r = catalogue_accept(invocation->link, option_value(invocation, "sha256"), error);
+        else
+                r = accept_project(invocation, typed, error);
+        if (r == 0)
+                say(forget ? "Forgot %s. Sandboxes keep the settings that they have." : "Accepted %s.", path);
+        return r;
+}
+
+static const Option accept_options[] = {
+        { "sha256", 0, "DIGEST", "Do not ask, and accept the file only if this is its SHA-256." },
+        { "forget", 0, NULL, "Forget that it was accepted." },
+        { 0 },
+};
+
+/* clang-format off */
+const Command catalogue_commands[] = {
+        { "agents", command_agents, "[--json]", 0, 0, 0, { json_options },
+          "List the agents that `run` can start, and the secrets that they need." },
+        { "profiles", command_profiles, "[--json]", 0, 0, 0, { json_options },
+          "Check your catalogue, and list its profiles." },
+        { "accept", command_accept, "[PATH] [--sha256 DIGEST | --forget]", 0, 1, 0, { accept_options },
+          "Review a project's " PROJECT_FILE ", and let it take effect.",
+          "PATH is that file or its folder, by default the current one. It may also be your catalogue, which needs\n"
+          "this once a sandbox has been able to write it." },
+        { 0 },
+};
+/* clang-format on */
