@@ -90,10 +90,30 @@ static int accept_project(Invocation *invocation, const char *folder, Error *err
         return r < 0 ? r : project_accept(invocation->link, catalogue, folder, option_value(invocation, "sha256"), error);
 }
 
+static int list_accepted(Invocation *invocation, Error *error) {
+        json_auto_t *files = NULL, *table = json_array();
+        int r = link_call(invocation->link, "acceptance.list", NULL, &files, error);
+        if (r < 0)
+                return r;
+        if (option_given(invocation, "json")) {
+                print_json(files, false);
+                return 0;
+        }
+
+        table_add(table, "SHA-256", "PATH", NULL);
+        for (size_t i = 0; i < json_array_size(files); i++)
+                table_add(table, text_of(json_array_get(files, i), "sha256"), text_of(json_array_get(files, i), "path"), NULL);
+        table_print(table, "", true);
+        return 0;
+}
+
 static int command_accept(Invocation *invocation, Error *error) {
         bool forget = option_given(invocation, "forget");
-        if (forget && option_given(invocation, "sha256"))
-                return error_usage(error, NULL, "--forget and --sha256 contradict each other");
+        if (forget + option_given(invocation, "sha256") + option_given(invocation, "list") > 1)
+                return error_usage(error, NULL, "give only one of --sha256, --forget and --list");
+        if (option_given(invocation, "list"))
+                return list_accepted(invocation, error);
+
         scoped_free char *typed = NULL, *catalogue = catalogue_path();
         int r = lookup_path(invocation->n_operands > 0 ? invocation->operands[0] : ".", &typed, error);
         if (r < 0)
@@ -117,6 +137,7 @@ static int command_accept(Invocation *invocation, Error *error) {
 static const Option accept_options[] = {
         { "sha256", 0, "DIGEST", "Do not ask, and accept the file only if this is its SHA-256." },
         { "forget", 0, NULL, "Forget that it was accepted." },
+        { "list", 0, NULL, "List the accepted files." },
         { 0 },
 };
 
@@ -126,7 +147,7 @@ const Command catalogue_commands[] = {
           "List the agents that `run` can start, and the secrets that they need." },
         { "profiles", command_profiles, "[--json]", 0, 0, 0, { json_options },
           "Check your catalogue, and list its profiles." },
-        { "accept", command_accept, "[PATH] [--sha256 DIGEST | --forget]", 0, 1, 0, { accept_options },
+        { "accept", command_accept, "[PATH] [--sha256 DIGEST | --forget | --list]", 0, 1, 0, { accept_options, json_options },
           "Review a project's " PROJECT_FILE ", and let it take effect.",
           "PATH is that file or its folder, by default the current one. It may also be your catalogue, which needs\n"
           "this once a sandbox has been able to write it." },
