@@ -8,21 +8,40 @@
 #include "client/lookup.h"
 #include "client/print.h"
 
-/* In the shape that agent.list gives. */
-static json_t *describe_own_agent(const char *name, const json_t *definition) {
-        json_t *agent = json_pack("{ss ss s[] s[] s[] sb sb sb sb}", "name", name, "description",
-                                  text_of(definition, "description"), "secrets", "hosts", "tools", "login", false,
-                                  "untested", false, "pinned", false, "own", true);
-        json_object_update_existing(agent, (json_t *)definition);
+/* The entry of this name in what agent.list gave, which is added if there is none. */
+static json_t *agent_entry(json_t *agents, const char *name) {
+        for (size_t i = 0; i < json_array_size(agents); i++)
+                if (streq(text_of(json_array_get(agents, i), "name"), name))
+                        return json_array_get(agents, i);
+        json_t *agent = json_pack("{ss ss s[] s[] s[] sb sb sb}", "name", name, "description", "", "secrets", "hosts",
+                                  "tools", "login", false, "untested", false, "pinned", false);
+        json_array_append_new(agents, agent);
         return agent;
+}
+
+/* A user's definition lies over an installed one of its name. */
+static void add_own_agent(json_t *agents, const char *name, const json_t *definition) {
+        static const char *const shown[] = { "description", "hosts", "tools", "untested", "host_config" };
+        json_t *agent = agent_entry(agents, name), *hosts;
+        for (size_t i = 0; i < N_ELEMENTS(shown); i++)
+                if (json_object_get(definition, shown[i]))
+                        json_object_set(agent, shown[i], json_object_get(definition, shown[i]));
+        if (json_object_get(definition, "secrets"))
+                json_object_set_new(agent, "secrets", json_array());
+        const char *secret;
+        json_object_foreach(json_object_get(definition, "secrets"), secret, hosts)
+                json_array_append_new(json_object_get(agent, "secrets"), json_string(secret));
+        if (json_is_object(json_object_get(definition, "login")))
+                json_object_set_new(agent, "login", json_true());
+        json_object_set_new(agent, "own", json_true());
 }
 
 static void add_agent_row(json_t *table, const json_t *agent) {
         scoped_free char *secrets = texts_join(json_object_get(agent, "secrets"), " or ");
-        scoped_free char *notes = xasprintf("%s%s%s%s", text_of(agent, "description"),
-                                            json_get_bool(agent, "own") ? " (your own)" : "",
-                                            json_get_bool(agent, "untested") ? " (untested)" : "",
-                                            json_get_bool(agent, "pinned") ? " (pinned to a gateway)" : "");
+        scoped_free char *notes =
+                xasprintf("%s%s%s%s", text_of(agent, "description"), json_get_bool(agent, "own") ? " (your own)" : "",
+                          json_get_bool(agent, "untested") ? " (untested)" : "",
+                          json_get_bool(agent, "pinned") ? " (pinned to a gateway)" : "");
         table_add(table, text_of(agent, "name"), notes, json_get_bool(agent, "login") ? "yes" : "no",
                   *secrets ? secrets : "-", NULL);
 }
@@ -38,7 +57,7 @@ static int command_agents(Invocation *invocation, Error *error) {
         const char *name;
         json_t *definition;
         json_object_foreach(json_object_get(catalogue, "agents"), name, definition)
-                json_array_append_new(agents, describe_own_agent(name, definition));
+                add_own_agent(agents, name, definition);
         if (option_given(invocation, "json")) {
                 print_json(agents, false);
                 return 0;
@@ -87,7 +106,8 @@ static int command_profiles(Invocation *invocation, Error *error) {
 static int accept_project(Invocation *invocation, const char *folder, Error *error) {
         json_auto_t *catalogue = NULL;
         int r = catalogue_load(invocation->link, &catalogue, error);
-        return r < 0 ? r : project_accept(invocation->link, catalogue, folder, option_value(invocation, "sha256"), error);
+        return r < 0 ? r
+                     : project_accept(invocation->link, catalogue, folder, option_value(invocation, "sha256"), error);
 }
 
 static int list_accepted(Invocation *invocation, Error *error) {
@@ -102,7 +122,8 @@ static int list_accepted(Invocation *invocation, Error *error) {
 
         table_add(table, "SHA-256", "PATH", NULL);
         for (size_t i = 0; i < json_array_size(files); i++)
-                table_add(table, text_of(json_array_get(files, i), "sha256"), text_of(json_array_get(files, i), "path"), NULL);
+                table_add(table, text_of(json_array_get(files, i), "sha256"), text_of(json_array_get(files, i), "path"),
+                          NULL);
         table_print(table, "", true);
         return 0;
 }

@@ -25,8 +25,8 @@ static int command_ls(Invocation *invocation, Error *error) {
                 scoped_free char *requests = xasprintf("%" PRIu64, json_get_uint(sandbox, "waiting_requests"));
                 scoped_free char *agents = texts_join(json_object_get(sandbox, "agents"), ",");
                 table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"),
-                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests, *agents ? agents : "-",
-                          text_or_dash(sandbox, "workspace"), text_of(sandbox, "label"), NULL);
+                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests,
+                          *agents ? agents : "-", text_or_dash(sandbox, "workspace"), text_of(sandbox, "label"), NULL);
         }
         table_print(table, "", true);
         return 0;

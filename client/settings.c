@@ -215,7 +215,8 @@ static const struct {
 };
 
 static int parse_options(const Invocation *invocation, json_t *params, Error *error) {
-        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline", "no-host-config", "no-setup-script" };
+        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline", "no-host-config",
+                                                 "no-setup-script" };
         for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
                 const char *negative = opposites[i], *positive = negative + strlen("no-");
                 if (option_given(invocation, positive) && option_given(invocation, negative))

@@ -5,6 +5,7 @@ subdir('host')
 store_dependencies = [proto, dependency('sqlite3', version: '>= 3.35')]
 store = declare_dependency(
         link_with: static_library('store',
+                                  'store/acceptances.c',
                                   'store/audit.c',
                                   'store/database.c',
                                   'store/migrations.c',
@@ -14,6 +15,7 @@ store = declare_dependency(
         dependencies: store_dependencies)
 
 core_sources = files(
+        'core/acceptance.c',
         'core/adopt.c',
         'core/audit.c',
         'core/authority.c',
@@ -60,6 +62,7 @@ core = declare_dependency(
         dependencies: [host, store, yaml_settings])
 
 api_sources = files(
+        'api/acceptance.c',
         'api/agent.c',
         'api/audit.c',
         'api/daemon.c',

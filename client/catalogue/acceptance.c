@@ -86,7 +86,8 @@ void acceptance_show(const Acceptance *file) {
         add_lines(before, "", file->earlier);
 
         bool changed = file->earlier && !file->accepted;
-        say("%s %s", file->path, changed ? "has changed since you accepted it (- gone, + new):" : "has these settings:");
+        say("%s %s", file->path,
+            changed ? "has changed since you accepted it (- gone, + new):" : "has these settings:");
         size_t i;
         json_t *line;
         json_array_foreach(before, i, line)
@@ -122,6 +123,6 @@ int acceptance_record(Link *link, const Acceptance *file, Error *error) {
         json_t *settings = must(json_deep_copy(file->settings));
         drop_origins(settings);
         return link_call(link, "acceptance.set",
-                         json_pack("{ss ss so}", "path", file->path, "sha256", file->sha256, "settings", settings), NULL,
-                         error);
+                         json_pack("{ss ss so}", "path", file->path, "sha256", file->sha256, "settings", settings),
+                         NULL, error);
 }

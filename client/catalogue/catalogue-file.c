@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/catalogue/profile.h"
+#include "proto/agent-definition.h"
 #include "proto/limits.h"
 #include "proto/path.h"
 #include "proto/rule.h"
@@ -19,7 +20,7 @@ static const RpcField secret_fields[] = {
 
 static const RpcField secret = { .type = RPC_OBJECT, .fields = secret_fields };
 static const RpcField profile = { .type = RPC_OBJECT, .fields = profile_fields };
-static const RpcField agent = { .type = RPC_JSON };
+static const RpcField agent = { .type = RPC_OBJECT, .fields = agent_definition_fields };
 
 static const RpcField catalogue_fields[] = {
         { "defaults", RPC_OBJECT, .fields = profile_fields },

@@ -84,7 +84,8 @@ static bool gives_write_access(const json_t *params, const char *path) {
         return folder_holds(json_get_string(params, "workspace"), path);
 }
 
-/* Records the catalogue as it is before a sandbox can write it, so that a change shows even once that sandbox is gone. */
+/* Records the catalogue as it is before a sandbox can write it, so that a change shows even once that sandbox is gone.
+ */
 static int guard_catalogue(Link *link, const json_t *catalogue, const json_t *params, Error *error) {
         scoped_free char *path = catalogue_path();
         if (!json_object_get(catalogue, "unguarded") || !gives_write_access(params, path))
@@ -114,7 +115,8 @@ static void say_unset_secrets(const json_t *catalogue, const json_t *settings, c
         json_t *secret;
         json_array_foreach(json_object_get(sandbox, "secrets"), i, secret) {
                 const char *name = text_of(secret, "name");
-                const char *purpose = text_of(json_object_get(json_object_get(catalogue, "secrets"), name), "description");
+                const char *purpose =
+                        text_of(json_object_get(json_object_get(catalogue, "secrets"), name), "description");
                 if (!json_get_bool(secret, "set") && texts_contain(json_object_get(settings, "secrets"), name))
                         say("%s%s%s%s has no value yet. Give it one with `sbxctl secret set %s`.", name,
                             *purpose ? " (" : "", purpose, *purpose ? ")" : "", name);

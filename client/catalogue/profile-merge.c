@@ -24,7 +24,8 @@ static void forget_origin(json_t *settings, const char *key, const char *name) {
         for (size_t i = json_array_size(origins); i-- > 0;) {
                 const json_t *origin = json_array_get(origins, i);
                 const char *entry = json_get_string(origin, "entry");
-                if (streq(json_get_string(origin, "key"), key) && (!name || !entry || profile_same_name(key, entry, name)))
+                if (streq(json_get_string(origin, "key"), key) &&
+                    (!name || !entry || profile_same_name(key, entry, name)))
                         json_array_remove(origins, i);
         }
 }

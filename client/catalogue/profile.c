@@ -7,7 +7,10 @@
 #include "proto/rule.h"
 #include "proto/units.h"
 
-#define CHOICES(...) .choices = (const char *const[]){ __VA_ARGS__, NULL }
+#define CHOICES(...)                       \
+        .choices = (const char *const[]) { \
+                __VA_ARGS__, NULL          \
+        }
 #define LIST_OF(field) RPC_LIST, .max = LIMIT_PROFILE_ENTRIES, .item = &(field)
 
 static const RpcField word = { .type = RPC_STRING, .min = 1, .max = LIMIT_PATH_BYTES };
@@ -119,10 +122,12 @@ static json_t *read_value(Reader *reader, const RpcField *field, const char *pla
                 return NULL;
         }
 
-        scoped_free char *where = xasprintf("%s:%zu: %s", reader->file->path, settings_line(reader->file, place), place);
+        scoped_free char *where =
+                xasprintf("%s:%zu: %s", reader->file->path, settings_line(reader->file, place), place);
         text_make_utf8(where);
-        json_array_append_new(reader->origins, json_pack("{ss ss* ss}", "key", field->name, "entry",
-                                                         field->item ? profile_entry_name(value) : NULL, "where", where));
+        json_array_append_new(reader->origins,
+                              json_pack("{ss ss* ss}", "key", field->name, "entry",
+                                        field->item ? profile_entry_name(value) : NULL, "where", where));
         return value;
 }
 

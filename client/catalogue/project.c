@@ -90,7 +90,8 @@ static int add_earlier_restrictions(Link *link, const char *workspace, json_t *s
 
         scoped_free char *path = project_path(workspace);
         json_auto_t *record = NULL;
-        int r = text_is_utf8(path) ? link_call(link, "acceptance.get", json_pack("{ss}", "path", path), &record, error) : 0;
+        int r = text_is_utf8(path) ? link_call(link, "acceptance.get", json_pack("{ss}", "path", path), &record, error)
+                                   : 0;
         for (size_t i = 0; i < N_ELEMENTS(restrictions); i++) {
                 json_t *value = json_object_get(json_object_get(record, "settings"), restrictions[i].key);
                 if (!json_is_boolean(value) || json_is_true(value) != restrictions[i].value)

@@ -41,7 +41,9 @@ static char *url_authority(const char *url, uint16_t *port) {
         static const struct {
                 const char *prefix;
                 uint16_t port;
-        } schemes[] = { { "https://", 0 }, { "http://", 0 }, { "ssh://", 22 }, { "git+ssh://", 22 }, { "git://", 9418 } };
+        } schemes[] = {
+                { "https://", 0 }, { "http://", 0 }, { "ssh://", 22 }, { "git+ssh://", 22 }, { "git://", 9418 }
+        };
 
         scoped_free char *authority = NULL;
         for (size_t i = 0; i < N_ELEMENTS(schemes); i++)

@@ -23,7 +23,9 @@ static const Sign signs[] = {
         { { "pyproject.toml", "requirements.txt", "setup.py", "Pipfile" }, "python", "@pypi" },
         { { "go.mod", "go.work" }, "go", "@go" },
         { { "Cargo.toml" }, "rust", "@cargo" },
-        { { "pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts" }, "jdk", "@maven" },
+        { { "pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts" },
+          "jdk",
+          "@maven" },
         { { "CMakeLists.txt", "meson.build", "configure.ac", "binding.gyp" }, "c", NULL },
         { { "compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml" }, "docker", "@docker" },
 };
@@ -71,8 +73,9 @@ static char *pinned_in(const char *workspace, const char *file, const char *word
 
 static char *tool_with_version(const char *workspace, const char *tool) {
         for (size_t i = 0; i < N_ELEMENTS(pins); i++) {
-                scoped_free char *version =
-                        streq(pins[i].tool, tool) ? pinned_in(workspace, pins[i].file, pins[i].word, pins[i].parts) : NULL;
+                scoped_free char *version = streq(pins[i].tool, tool)
+                                                    ? pinned_in(workspace, pins[i].file, pins[i].word, pins[i].parts)
+                                                    : NULL;
                 if (version)
                         return xasprintf("%s@%s", tool, version);
         }
@@ -83,7 +86,8 @@ static char *tool_with_version(const char *workspace, const char *tool) {
 static char *sign_find(const Sign *sign, const char *workspace, const json_t *folders) {
         for (size_t i = 0; i < json_array_size(folders); i++)
                 for (const char *const *file = sign->files; *file; file++) {
-                        scoped_free char *path = xasprintf("%s%s", json_string_value(json_array_get(folders, i)), *file);
+                        scoped_free char *path =
+                                xasprintf("%s%s", json_string_value(json_array_get(folders, i)), *file);
                         if (untrusted_exists(workspace, path))
                                 return ptr_move(&path);
                 }
@@ -95,8 +99,8 @@ static void look_in(const char *workspace, const json_t *folders, json_t *findin
                 scoped_free char *source = sign_find(sign, workspace, folders);
                 scoped_free char *tool = source ? tool_with_version(workspace, sign->tool) : NULL;
                 if (source)
-                        json_array_append_new(findings, json_pack("{ss ss ss*}", "source", source, "tool", tool, "rule",
-                                                                  sign->rule));
+                        json_array_append_new(
+                                findings, json_pack("{ss ss ss*}", "source", source, "tool", tool, "rule", sign->rule));
         }
 }
 
@@ -107,7 +111,8 @@ static json_t *subfolders(const char *workspace) {
         for (size_t seen = 0; listing && seen < LIMIT_SURVEY_ENTRIES && (entry = readdir(listing)); seen++) {
                 struct stat status;
                 if (name_is_valid(entry->d_name) &&
-                    fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+                    fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+                    S_ISDIR(status.st_mode))
                         json_array_append_new(folders, json_sprintf("%s/", entry->d_name));
         }
         if (listing)
@@ -143,7 +148,8 @@ char *survey_repository_root(const char *folder) {
         for (char *slash; (slash = strrchr(above, '/')) != above;) {
                 struct stat status;
                 *slash = '\0';
-                if ((real_home && path_within(real_home, above)) || stat(above, &status) < 0 || status.st_uid != getuid())
+                if ((real_home && path_within(real_home, above)) || stat(above, &status) < 0 ||
+                    status.st_uid != getuid())
                         return NULL;
                 if (untrusted_exists(above, ".git"))
                         return ptr_move(&above);

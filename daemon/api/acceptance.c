@@ -8,7 +8,8 @@ typedef struct OnFile {
         json_t *settings;
 } OnFile;
 
-#define PATH_FIELD { "path", RPC_PATH, RPC_REQUIRED, offsetof(OnFile, path), "A settings file. sbxd does not open it." }
+#define PATH_FIELD \
+        { "path", RPC_PATH, RPC_REQUIRED, offsetof(OnFile, path), "A settings file. sbxd does not open it." }
 
 static const RpcField get_fields[] = {
         PATH_FIELD,
@@ -29,7 +30,8 @@ static int list(RpcCall *call, const void *params, json_t **result, Error *error
 static const RpcField set_fields[] = {
         PATH_FIELD,
         { "sha256", RPC_STRING, RPC_REQUIRED, offsetof(OnFile, sha256), "Of the content that the user saw.", 64, 64 },
-        { "settings", RPC_JSON, RPC_REQUIRED, offsetof(OnFile, settings), "What it said, to compare a later one with." },
+        { "settings", RPC_JSON, RPC_REQUIRED, offsetof(OnFile, settings),
+          "What it said, to compare a later one with." },
         { 0 },
 };
 
@@ -50,7 +52,8 @@ static int forget(RpcCall *call, const void *params, json_t **result, Error *err
 }
 
 const RpcMethod acceptance_methods[] = {
-        { "acceptance.get", get, get_fields, sizeof(OnFile), "Tells which content of a settings file the caller accepted.",
+        { "acceptance.get", get, get_fields, sizeof(OnFile),
+          "Tells which content of a settings file the caller accepted.",
           "`sha256` and `settings`, or nulls; and `writable_by`: a sandbox of the caller's that can write it, or null." },
         { "acceptance.list", list, NULL, 0, "Lists the settings files that the caller accepted.",
           "A list, each with `path` and `sha256`." },

@@ -8,7 +8,8 @@ static json_t *key(uid_t owner, const char *path) {
 
 int store_acceptance_put(Store *store, json_t *row, Error *error) {
         return database_run(
-                store, "REPLACE INTO acceptances (owner, path, sha256, settings) VALUES (:owner, :path, :sha256, :settings)",
+                store,
+                "REPLACE INTO acceptances (owner, path, sha256, settings) VALUES (:owner, :path, :sha256, :settings)",
                 row, NULL, error);
 }
 
@@ -22,8 +23,8 @@ int store_acceptance_get(Store *store, uid_t owner, const char *path, json_t **r
 }
 
 int store_acceptance_delete(Store *store, uid_t owner, const char *path, Error *error) {
-        return database_run(store, "DELETE FROM acceptances WHERE owner = :owner AND path = :path", key(owner, path), NULL,
-                            error);
+        return database_run(store, "DELETE FROM acceptances WHERE owner = :owner AND path = :path", key(owner, path),
+                            NULL, error);
 }
 
 int store_acceptance_list(Store *store, uid_t owner, json_t **rows, Error *error) {
