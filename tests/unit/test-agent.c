@@ -1,5 +1,5 @@
 /* The guest agent's pure parts: the screen that a returning client gets, the ring of output, and edits to /etc,
- * trust stores and git's settings among them. */
+ * trust stores and git's settings among them, and the patterns of local folders. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -11,6 +11,7 @@
 #include "guest-agent/etc.h"
 #include "guest-agent/forge.h"
 #include "guest-agent/keystore.h"
+#include "guest-agent/locals/pattern.h"
 #include "guest-agent/ring.h"
 #include "guest-agent/screen.h"
 
@@ -212,6 +213,42 @@ static void a_forge_that_would_need_quoting_is_refused(void **state) {
         assert_int_equal(forges_git_settings(placeholder, &text, NULL), -EINVAL);
 }
 
+static void local_patterns_fit_by_name_or_from_the_top(void **state) {
+        static const struct {
+                const char *pattern, *path;
+                Fit fit;
+        } cases[] = {
+                { "node_modules", "node_modules", FIT_EXACT },
+                { "node_modules/", "a/.b/node_modules", FIT_EXACT },
+                { "node_modules", "a/node_modules2", FIT_BELOW },
+                { "node_modules", ".git/node_modules", FIT_NONE },
+                { "./build", "build", FIT_EXACT },
+                { "./build", "a/build", FIT_NONE },
+                { "packages/*/dist", "packages/a", FIT_BELOW },
+                { "packages/*/dist", "packages/a/dist", FIT_EXACT },
+                { "packages/*/dist", "packages/a/b/dist", FIT_NONE },
+                { "a/**/**/out", "a/out", FIT_EXACT },
+                { "a/**/out", "a/out/c/out", FIT_EXACT },
+                { "a/**/out", "b/out", FIT_NONE },
+                { "*.egg-info", "src/x.egg-info", FIT_EXACT },
+                { "./*", ".venv", FIT_NONE },
+                { ".*", ".venv", FIT_EXACT },
+                { ".*", ".git", FIT_NONE },
+        };
+        for (size_t i = 0; i < N_ELEMENTS(cases); i++) {
+                json_auto_t *patterns = json_pack("[ss]", "./other", cases[i].pattern);
+                if (patterns_fit(patterns, cases[i].path) != cases[i].fit)
+                        fail_msg("%s against %s", cases[i].pattern, cases[i].path);
+        }
+}
+
+static void only_the_last_part_of_a_pattern_names_a_folder(void **state) {
+        json_auto_t *patterns = json_pack("[ss]", "packages/*/dist/", "*.cache");
+        assert_true(patterns_allow_name(patterns, "dist"));
+        assert_true(patterns_allow_name(patterns, "a.cache"));
+        assert_false(patterns_allow_name(patterns, "packages"));
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(text_comes_back_with_its_style_and_cursor),
@@ -229,6 +266,8 @@ int main(void) {
                 cmocka_unit_test(a_damaged_java_store_is_left_alone),
                 cmocka_unit_test(the_first_forge_of_a_place_counts),
                 cmocka_unit_test(a_forge_that_would_need_quoting_is_refused),
+                cmocka_unit_test(local_patterns_fit_by_name_or_from_the_top),
+                cmocka_unit_test(only_the_last_part_of_a_pattern_names_a_folder),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,159 @@
+"""Local folders, which live on the guest's disk, and the caches that a user's sandboxes share."""
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+
+import pytest
+
+from conftest import box_factory
+from harness import RpcError, wait_for
+
+CACHES = {"npm": ".npm/_cacache", "pip": ".cache/pip", "maven": ".m2/repository", "cargo": ".cargo/registry",
+          "go": "go/pkg/mod"}
+
+
+def change(box, **settings):
+    with box.user.rpc() as rpc:
+        rpc.call("sandbox.set", sandbox=box.name, **settings)
+
+
+def files(folder):
+    """What the host has below a folder, apart from folders."""
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+
+
+@pytest.fixture(scope="module")
+def box(alice):
+    with box_factory(alice) as make:
+        box = make(start=False)
+        for folder in ("node_modules", "old/deep/node_modules", "build", "old/build"):
+            alice.write(box.workspace / folder / "hosts-own", "host\n")
+        change(box, local=["node_modules", "./build", "crates/*/target"])
+        yield box
+
+
+def test_the_hosts_folders_are_covered_and_stay_untouched(box):
+    assert box.sh("find . -type f").stdout == "./old/build/hosts-own\n"
+    box.sh("for folder in node_modules old/deep/node_modules build; do echo guest >$folder/hosts-own; done")
+    box.sh("rm -rf node_modules && mkdir node_modules && touch node_modules/new && ! mkdir node_modules")
+    assert box.sh("stat -fc %T node_modules; ls node_modules").stdout == "ext2/ext3\nnew\n"
+    for folder in ("node_modules", "old/deep/node_modules", "build"):
+        assert files(box.workspace / folder) == ["hosts-own"]
+        assert (box.workspace / folder / "hosts-own").read_text() == "host\n"
+
+
+def test_a_folder_that_the_guest_makes_is_local_from_its_first_file_and_in_every_session(box):
+    other = box.user.ctl("exec", box.name, "-d", "--", "sh", "-c",
+                         "until cat new/node_modules/a/file; do sleep 0.5; done").stdout.strip()
+    box.sh("""set -e
+              mkdir -p new/node_modules/a crates/one/target new/target
+              for folder in new/node_modules/a crates/one/target new/target; do echo guest >$folder/file; done""")
+    box.user.ctl("wait", box.name, other)
+    assert files(box.workspace / "new") == ["target/file"] and files(box.workspace / "crates") == []
+
+    assert "not empty" in box.sh("rmdir new/node_modules", check=False).stderr
+    box.sh("rm -r new")
+    assert not (box.workspace / "new").exists()
+
+
+def test_a_folder_can_be_moved_in_and_out(box):
+    box.sh("mkdir -p moves/fresh && cd moves && echo guest >fresh/file && mv fresh node_modules")
+    assert files(box.workspace / "moves") == []
+    box.sh("cd moves && mv node_modules kept")
+    assert files(box.workspace / "moves") == ["kept/file"]
+
+
+def test_what_the_host_makes_and_removes_later_changes_nothing_in_the_guest(box):
+    folder = box.workspace / "later/node_modules"
+    box.user.write(folder / "hosts-own", "host\n")
+    wait_for(lambda: box.sh("ls later/node_modules").stdout == "")
+    box.sh("touch later/node_modules/guests-own")
+    assert files(folder) == ["hosts-own"]
+
+    shutil.rmtree(folder)
+    wait_for(lambda: folder.exists() or not box.sh("true"))
+    assert box.sh("ls later/node_modules").stdout == "guests-own\n"
+    assert files(folder) == []
+
+
+def test_content_outlasts_a_rename_above_it_a_restart_and_the_setting(box):
+    box.sh("mkdir -p before/node_modules && echo kept >before/node_modules/file && mv before after")
+    change(box, remove_local=["./build"])
+    assert box.sh("cat build/hosts-own").stdout == "host\n"
+    box.user.ctl("restart", box.name)
+    assert box.sh("cat after/node_modules/file").stdout == "kept\n"
+    change(box, local=["./build"])
+    assert box.sh("cat build/hosts-own").stdout == "guest\n"
+
+
+@pytest.mark.parametrize("settings, words", [
+    ({"local": ["/etc"]}, "not relative"), ({"local": ["a/../../b"]}, "leads out"), ({"local": ["./"]}, "itself"),
+    ({"local": [".git"]}, "git's own"), ({"local": ["a/**"]}, "ends with"), ({"local": ["a" * 256]}, "255"),
+    ({"local": [f"n{number}" for number in range(33)]}, "32"), ({"caches": ["gradle"]}, "gradle")])
+def test_a_bad_setting_is_refused(make_box, settings, words):
+    stopped = make_box(start=False)
+    with pytest.raises(RpcError, match=words):
+        change(stopped, **settings)
+    assert stopped.show()["local"] == stopped.show()["caches"] == []
+
+
+def test_caches_are_shared_by_one_users_sandboxes_and_settings_are_not(box, make_box, daemon, bob):
+    second, bobs = make_box(start=False), make_box(user=bob, start=False)
+    for each in (box, second):
+        change(each, caches=list(CACHES))
+    change(bobs, caches=["npm"])
+    box.sh("cd && touch .npm/settings .m2/settings.xml .cargo/credentials.toml " +
+           " ".join(f"{folder}/artifact" for folder in CACHES.values()))
+    search = "cd && find .npm .cache .m2 .cargo go -type f"
+    assert set(second.sh(search).stdout.split()) == {f"{folder}/artifact" for folder in CACHES.values()}
+    assert bobs.sh("ls ~/.npm/_cacache && touch ~/.npm/_cacache/bobs").stdout == ""
+    assert [grant["path"] for grant in second.show()["grants"]] == [str(second.workspace)]
+    assert bob.run(["ls", daemon.state_dir / f"caches/{box.user.uid}/npm"], check=False).returncode != 0
+
+    daemon.restart()
+    change(second, remove_caches=["pip", "maven", "cargo", "go"])
+    assert second.sh(search).stdout == ".npm/_cacache/artifact\n"
+
+
+def tarball(name, version):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for file, text in (("package.json", json.dumps({"name": name, "version": version})),
+                           ("index.js", f"console.log('{version}')")):
+            entry = tarfile.TarInfo(f"package/{file}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def test_an_npm_workspace_installs_beside_the_hosts_own_and_again_from_the_cache(make_box, alice, origins):
+    """Its packages want different versions of one dependency, so that each needs a node_modules."""
+    packages = {"a": "1.0.0", "b": "2.0.0", "c": "3.0.0"}
+    tarballs = {f"/dep-{version}.tgz": tarball("dep", version) for version in packages.values()}
+    registry = origins.http(lambda exchange: exchange.reply(tarballs.get(exchange.path) or json.dumps(index)))
+    index = {"name": "dep", "versions": {version: {"name": "dep", "version": version, "dist": {
+        "tarball": f"{registry.url}/dep-{version}.tgz",
+        "shasum": hashlib.sha1(tarballs[f"/dep-{version}.tgz"]).hexdigest()}} for version in packages.values()}}
+
+    box = make_box("--tool", "node", "--local", "node_modules", "--cache", "npm", start=False)
+    box.allow(registry.rule)
+    alice.write(box.workspace / "package.json", json.dumps({"workspaces": ["packages/*"]}))
+    alice.write(box.workspace / ".npmrc", f"registry={registry.url}\naudit=false\nupdate-notifier=false\n")
+    for name, version in packages.items():
+        alice.write(box.workspace / f"packages/{name}/package.json",
+                    json.dumps({"name": name, "version": "1.0.0", "dependencies": {"dep": version}}))
+    own = [alice.write(box.workspace / folder / "node_modules/dep/index.js", "host") for folder in (".", "packages/b")]
+    before = files(box.workspace)
+
+    versions = "node -e \"for (const name of 'abc') require(require.resolve('dep', {paths: ['packages/' + name]}))\""
+    assert box.sh(f"npm install >&2 && {versions}").stdout.split() == list(packages.values())
+    registry.requests.clear()
+    assert box.sh(f"rm -r packages/*/node_modules && npm ci >&2 && {versions}").stdout.split() == list(packages.values())
+    assert registry.requests == []
+    assert os.listdir(alice.daemon.state_dir / f"caches/{alice.uid}/npm/content-v2")
+
+    assert files(box.workspace) == sorted([*before, "package-lock.json"])
+    assert [path.read_text() for path in own] == ["host", "host"]
