@@ -6,6 +6,9 @@
 
 typedef struct OAuth {
         const char *token_url, *client_id, *client_secret, *refresh_token, *scope;
+        const char *code, *code_verifier, *redirect_uri, *state;
+        bool json;
+        json_t *claims;
 } OAuth;
 
 typedef struct OnSecret {
@@ -14,13 +17,26 @@ typedef struct OnSecret {
         OAuth oauth;
 } OnSecret;
 
+static const RpcField claim_key = { .type = RPC_STRING, .min = 1, .max = LIMIT_CLAIM_BYTES };
+static const RpcField claim = { .type = RPC_LIST, .min = 1, .max = LIMIT_CLAIMS, .item = &claim_key };
+
 static const RpcField oauth_fields[] = {
         { "token_url", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, token_url), "The issuer's token endpoint.", 1, 2048 },
         { "client_id", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, client_id), "The client.", 1, 2048 },
         { "client_secret", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, client_secret), "Its secret.", 1, 2048 },
-        { "refresh_token", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, refresh_token), "The token.", 1,
+        { "refresh_token", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, refresh_token), "The token.", 1,
           LIMIT_SECRET_BYTES },
         { "scope", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, scope), "The scope to ask for.", 1, 2048 },
+        { "code", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code), "Or an authorization code, which is traded at once.",
+          1, LIMIT_SECRET_BYTES },
+        { "code_verifier", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code_verifier), "The code's PKCE proof.", 1, 128 },
+        { "redirect_uri", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, redirect_uri), "Where the code was sent.", 1,
+          2048 },
+        { "state", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, state), "For an issuer that wants it again.", 1, 2048 },
+        { "json", RPC_BOOL, RPC_OPTIONAL, offsetof(OAuth, json), "The issuer takes JSON in place of a form." },
+        { "claims", RPC_MAP, RPC_OPTIONAL, offsetof(OAuth, claims),
+          "Variables for sandboxes, each with the keys that lead to its value in the code's ID token.", 0, LIMIT_CLAIMS,
+          .item = &claim },
         { 0 },
 };
 
@@ -39,7 +55,9 @@ static const RpcField set_fields[] = {
         { "command", RPC_STRING, SPEC(command), "Or a shell command that prints it, run as the caller.", 1,
           LIMIT_SECRET_BYTES },
         { "oauth", RPC_OBJECT, RPC_OPTIONAL, offsetof(OnSecret, oauth),
-          "Or how to refresh it: `token_url`, `client_id`, `refresh_token`, and perhaps `client_secret` and `scope`.",
+          "Or how to refresh it: `token_url`, `client_id`, `refresh_token`, and perhaps `client_secret`, `scope` and "
+          "`json`. To sign in, give `code`, `code_verifier` and `redirect_uri` in place of the refresh token, and perhaps "
+          "`state` and `claims`.",
           .fields = oauth_fields },
         { "ttl", RPC_DURATION, SPEC(ttl_ms), "How long a command's output holds. Default: 5m.", 1000, TTL_MAX_MS },
         { "hosts", RPC_LIST, SPEC(hosts), "Where it may be sent. Default: as before, or a well-known name's.", 0,
@@ -51,17 +69,30 @@ static const RpcField set_fields[] = {
         { 0 },
 };
 
+static json_t *oauth_pack(const OAuth *given) {
+        json_t *oauth =
+                json_pack("{ss ss ss* ss* ss* so*}", "token_url", given->token_url, "client_id", given->client_id,
+                          "client_secret", given->client_secret, "refresh_token", given->refresh_token, "scope",
+                          given->scope, "json", given->json ? json_true() : NULL);
+        if (given->code)
+                json_object_update_new(oauth, json_pack("{ss ss* ss* ss* sO*}", "code", given->code, "code_verifier",
+                                                        given->code_verifier, "redirect_uri", given->redirect_uri,
+                                                        "state", given->state, "claims", given->claims));
+        return oauth;
+}
+
 static int set(RpcCall *call, const void *params, json_t **result, Error *error) {
         const OnSecret *wanted = params;
         const OAuth *given = &wanted->oauth;
-        json_auto_t *oauth = given->token_url
-                                     ? json_pack("{ss ss ss* ss ss*}", "token_url", given->token_url, "client_id",
-                                                 given->client_id, "client_secret", given->client_secret,
-                                                 "refresh_token", given->refresh_token, "scope", given->scope)
-                                     : NULL;
+        if (given->token_url && !given->refresh_token == !given->code)
+                return error_set(error, EINVAL, NULL, "oauth needs exactly one of refresh_token and code");
+
+        json_auto_t *oauth = given->token_url ? oauth_pack(given) : NULL;
         SecretSpec spec = wanted->spec;
         spec.oauth = oauth;
         Client *client = api_client(call);
+        if (given->code)
+                return secret_sign_in(client->daemon, &client->owner, api_sandbox(), &spec, result, error);
         return secret_set(client->daemon, client->owner.uid, api_sandbox(), &spec, result, error);
 }
 

@@ -2,27 +2,36 @@
 #include "daemon/broker/oauth.h"
 
 #include <event2/buffer.h>
+#include <openssl/evp.h>
 #include <string.h>
 
 #include "daemon/broker/tunnel.h"
+#include "proto/limits.h"
 
 #define ANSWER_BYTES (256 * KIB)
 #define ERROR_CODE_BYTES 32
+#define CLAIM_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+@:|"
 #define LIFE_MAX_SECONDS (10 * 365 * 24 * 3600)
 
 const RpcField oauth_fields[] = {
         { "token_url", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, token_url), "The issuer." },
         { "client_id", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, client_id), "Who asks." },
         { "client_secret", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, client_secret), "Its password." },
-        { "refresh_token", RPC_STRING, RPC_REQUIRED, offsetof(OAuth, refresh_token), "What is traded." },
+        { "refresh_token", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, refresh_token), "What is traded." },
         { "scope", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, scope), "What for." },
+        { "code", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code), "Or what a sign-in gave." },
+        { "code_verifier", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code_verifier), "Its proof." },
+        { "redirect_uri", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, redirect_uri), "Where it was sent." },
+        { "state", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, state), "What came with it." },
+        { "json", RPC_BOOL, RPC_OPTIONAL, offsetof(OAuth, json), "Send JSON." },
+        { "claims", RPC_JSON, RPC_OPTIONAL, offsetof(OAuth, claims), "What to read from the ID token." },
         { 0 },
 };
 
 DEFINE_SCOPED(struct evbuffer, evbuffer_free);
 DEFINE_SCOPED(struct curl_slist, curl_slist_free_all);
 
-static int explain_refusal(long status, const char *code, Error *error) {
+static int explain_refusal(const char *what, long status, const char *code, Error *error) {
         if (!code || strlen(code) > ERROR_CODE_BYTES || code[strspn(code, "abcdefghijklmnopqrstuvwxyz_")])
                 code = "";
         if (status >= 300 && status < 400)
@@ -33,26 +42,63 @@ static int explain_refusal(long status, const char *code, Error *error) {
 
         bool client = streq(code, "invalid_client") || (status == 401 && !code[0]);
         return error_set(error, client ? EACCES : EIO,
-                         streq(code, "invalid_grant") ? "Log in again, and set the secret with the new refresh token."
+                         streq(code, "invalid_grant") ? "Sign in again, with `sbxctl login` or a new refresh token."
                                                       : NULL,
-                         "the issuer refused the refresh with status %ld%s%s", status, code[0] ? ": " : "", code);
+                         "the issuer refused the %s with status %ld%s%s", what, status, code[0] ? ": " : "", code);
 }
 
-int oauth_parse_answer(long status, const char *body, size_t size, json_t **tokens, Error *error) {
+static int answer_parse(const char *what, long status, const char *body, size_t size, json_t **tokens, Error *error) {
         json_auto_t *answer = json_loadb(body, size, 0, NULL);
         const char *access = json_get_string(answer, "access_token"),
                    *refresh = json_get_string(answer, "refresh_token");
         if (status < 200 || status >= 300 || !access || !access[0])
-                return explain_refusal(status, json_get_string(answer, "error"), error);
+                return explain_refusal(what, status, json_get_string(answer, "error"), error);
 
         /* Some issuers send the number as text. */
         const json_t *life = json_object_get(answer, "expires_in");
         double seconds = json_is_string(life) ? strtod(json_string_value(life), NULL) : json_number_value(life);
         *tokens = must(
                 json_pack("{ss ss*}", "access_token", access, "refresh_token", refresh && refresh[0] ? refresh : NULL));
+        if (json_get_string(answer, "id_token"))
+                json_object_set(*tokens, "id_token", json_object_get(answer, "id_token"));
         if (seconds >= 1)
                 json_object_set_new(*tokens, "expires_in", json_integer((json_int_t)MIN(seconds, LIFE_MAX_SECONDS)));
         return 0;
+}
+
+int oauth_parse_answer(long status, const char *body, size_t size, json_t **tokens, Error *error) {
+        return answer_parse("refresh", status, body, size, tokens, error);
+}
+
+/* Its signature is not checked, since it came straight from the issuer over TLS. */
+static json_t *id_token_payload(const char *id_token) {
+        const char *dot = id_token ? strchr(id_token, '.') : NULL;
+        if (!dot)
+                return NULL;
+
+        int length = (int)strcspn(dot + 1, ".=");
+        scoped_free char *padded = xasprintf("%.*s%.*s", length, dot + 1, (4 - length % 4) % 4, "===");
+        for (char *c = padded; *c; c++)
+                *c = *c == '-' ? '+' : *c == '_' ? '/' : *c;
+        scoped_free char *text = xcalloc(strlen(padded) + 1, 1);
+        if (EVP_DecodeBlock((uint8_t *)text, (uint8_t *)padded, (int)strlen(padded)) < 0)
+                return NULL;
+        return json_loads(text, 0, NULL);
+}
+
+json_t *oauth_read_claims(const char *id_token, const json_t *claims) {
+        json_auto_t *payload = id_token_payload(id_token);
+        json_t *variables = json_object(), *keys;
+        const char *name;
+        json_object_foreach((json_t *)claims, name, keys) {
+                json_t *claim = payload;
+                for (size_t i = 0; i < json_array_size(keys); i++)
+                        claim = json_object_get(claim, json_string_value(json_array_get(keys, i)));
+                const char *text = json_string_value(claim);
+                if (text && strlen(text) <= LIMIT_CLAIM_BYTES && !text[strspn(text, CLAIM_CHARACTERS)])
+                        json_object_set(variables, name, claim);
+        }
+        return variables;
 }
 
 typedef struct Refresh {
@@ -87,26 +133,34 @@ static char *escape(const char *text) {
         return copy;
 }
 
-static void form_add(char **form, const char *name, const char *value) {
-        if (!value || !value[0])
-                return;
-        scoped_free char *start = *form, *escaped = escape(value);
-        *form = xasprintf("%s&%s=%s", start, name, escaped);
+static char *form_encode(json_t *fields) {
+        char *form = xstrdup("");
+        const char *name;
+        json_t *value;
+        json_object_foreach(fields, name, value) {
+                scoped_free char *start = form, *escaped = escape(json_string_value(value));
+                form = xasprintf("%s%s%s=%s", start, *start ? "&" : "", name, escaped);
+        }
+        return form;
 }
 
-static void use_form(CURL *curl, const OAuth *oauth, bool basic) {
-        scoped_free char *form = xstrdup("grant_type=refresh_token");
-        form_add(&form, "refresh_token", oauth->refresh_token);
-        form_add(&form, "scope", oauth->scope);
+static void use_grant(CURL *curl, const OAuth *oauth, bool basic) {
+        json_auto_t *fields =
+                must(oauth->code ? json_pack("{ss ss ss* ss* ss*}", "grant_type", "authorization_code", "code",
+                                             oauth->code, "code_verifier", oauth->code_verifier, "redirect_uri",
+                                             oauth->redirect_uri, "state", oauth->state)
+                                 : json_pack("{ss ss* ss*}", "grant_type", "refresh_token", "refresh_token",
+                                             oauth->refresh_token, "scope", oauth->scope));
         if (basic) {
                 scoped_free char *id = escape(oauth->client_id), *secret = escape(oauth->client_secret);
                 curl_easy_setopt(curl, CURLOPT_USERNAME, id);
                 curl_easy_setopt(curl, CURLOPT_PASSWORD, secret);
         } else {
-                form_add(&form, "client_id", oauth->client_id);
-                form_add(&form, "client_secret", oauth->client_secret);
+                json_object_update_new(fields, json_pack("{ss ss*}", "client_id", oauth->client_id, "client_secret",
+                                                         oauth->client_secret));
         }
-        curl_easy_setopt(curl, CURLOPT_COPYPOSTFIELDS, form);
+        scoped_free char *body = oauth->json ? must(json_dumps(fields, JSON_COMPACT)) : form_encode(fields);
+        curl_easy_setopt(curl, CURLOPT_COPYPOSTFIELDS, body);
 }
 
 static int explain_failure(Refresh *refresh, const Transfer *transfer, CURLcode code, Error *error) {
@@ -128,10 +182,12 @@ static int post(const Job *job, Refresh *refresh, bool basic, json_t **tokens, E
         scoped(evbuffer_free) struct evbuffer *body = must(evbuffer_new());
         scoped(curl_slist_free_all) struct curl_slist *headers =
                 must(curl_slist_append(NULL, "Accept: application/json"));
+        if (refresh->oauth->json)
+                headers = must(curl_slist_append(headers, "Content-Type: application/json"));
         scoped(transfer_free) Transfer *transfer =
                 transfer_new(refresh->oauth->token_url, refresh->dial.route, refresh->proxy);
         CURL *curl = transfer->curl;
-        use_form(curl, refresh->oauth, basic);
+        use_grant(curl, refresh->oauth, basic);
         curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
         curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
         curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
@@ -143,8 +199,9 @@ static int post(const Job *job, Refresh *refresh, bool basic, json_t **tokens, E
         CURLcode code = transfer_run(transfer, job);
         if (code != CURLE_OK)
                 return explain_failure(refresh, transfer, code, error);
-        return oauth_parse_answer(transfer_number(transfer, CURLINFO_RESPONSE_CODE), (char *)evbuffer_pullup(body, -1),
-                                  evbuffer_get_length(body), tokens, error);
+        return answer_parse(refresh->oauth->code ? "code" : "refresh",
+                            transfer_number(transfer, CURLINFO_RESPONSE_CODE), (char *)evbuffer_pullup(body, -1),
+                            evbuffer_get_length(body), tokens, error);
 }
 
 int oauth_refresh(const Job *job, const OAuth *oauth, const Route *route, json_t **tokens, Error *error) {
@@ -166,5 +223,10 @@ int oauth_refresh(const Job *job, const OAuth *oauth, const Route *route, json_t
 
         /* Issuers take the client's secret in the form, or as Basic, and nothing says which. */
         r = post(job, &refresh, false, tokens, error);
-        return r == -EACCES && oauth->client_secret ? post(job, &refresh, true, tokens, error) : r;
+        if (r == -EACCES && oauth->client_secret)
+                r = post(job, &refresh, true, tokens, error);
+        if (r == 0 && oauth->claims)
+                json_object_set_new(*tokens, "variables",
+                                    oauth_read_claims(json_get_string(*tokens, "id_token"), oauth->claims));
+        return r;
 }

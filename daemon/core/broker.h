@@ -17,7 +17,7 @@ int broker_dial(Daemon *daemon, const Owner *owner, const char *host, uint16_t p
 /* By /bin/sh, in an empty folder, with a deadline. The output lacks its last newline. */
 int broker_run_command(Daemon *daemon, const Owner *owner, const char *command, char **output, Error *error);
 /* {"token_url", "client_id", "client_secret"?, "refresh_token", "scope"?} gives
- * {"access_token", "refresh_token"?, "expires_in"?}. */
+ * {"access_token", "refresh_token"?, "expires_in"?}. A "code" may stand for the refresh token: see secret.set. */
 int broker_refresh(Daemon *daemon, const Owner *owner, const json_t *oauth, json_t **tokens, Error *error);
 /* Appends doctor's checks of each hop on the way to a host, or for NULL of the way to the proxy. */
 void broker_check(Daemon *daemon, const Owner *owner, const char *host, uint16_t port, json_t *checks);

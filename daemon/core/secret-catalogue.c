@@ -17,8 +17,13 @@ static const Known known[] = {
         { "ANTHROPIC_API_KEY", "sk-ant-api03-", NULL, { "api.anthropic.com" } },
         { "CLAUDE_CODE_OAUTH_TOKEN", "sk-ant-oat01-", NULL, { "api.anthropic.com" } },
         { "OPENAI_API_KEY", "sk-", NULL, { "api.openai.com" } },
+        { "CODEX_API_KEY", "sk-", NULL, { "api.openai.com" } },
+        { "CODEX_OAUTH_TOKEN", "", NULL, { "chatgpt.com" } },
+        { "OPENCODE_API_KEY", "sk-", NULL, { "opencode.ai" } },
+        { "DEEPSEEK_API_KEY", "sk-", NULL, { "api.deepseek.com" } },
         { "OPENROUTER_API_KEY", "sk-or-v1-", NULL, { "openrouter.ai" } },
         { "GEMINI_API_KEY", "AIza", NULL, { "generativelanguage.googleapis.com" } },
+        { "GOOGLE_GENERATIVE_AI_API_KEY", "AIza", NULL, { "generativelanguage.googleapis.com" } },
         { "GH_TOKEN", "ghp_", "x-access-token", { "github.com", "api.github.com", "uploads.github.com" } },
         { "GITHUB_TOKEN", "ghp_", "x-access-token", { "github.com", "api.github.com", "uploads.github.com" } },
         { "GITLAB_TOKEN", "glpat-", "oauth2", { "gitlab.com" } },
@@ -50,7 +55,10 @@ json_t *secret_known_hosts(const char *name) {
 
 const char *secret_git_username(const char *name) {
         const Known *entry = known_find(name);
-        return entry ? entry->git_username : "oauth2";
+        if (entry)
+                return entry->git_username;
+        /* A private registry may live on a forge, whose git must keep the forge's own token. */
+        return starts_with(name, "NPM_TOKEN_") ? NULL : "oauth2";
 }
 
 bool secret_is_aws(const char *name) {

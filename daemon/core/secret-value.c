@@ -89,6 +89,12 @@ static void tokens_keep(Fetch *fetch) {
                 log_error("cannot store the refreshed %s: %s", secret->name, error.message);
 }
 
+uint64_t secret_token_life_ms(const json_t *tokens) {
+        uint64_t seconds = MIN(json_get_uint(tokens, "expires_in"), UINT32_MAX);
+        uint64_t life_ms = 1000 * (seconds ? seconds : TOKEN_LIFE_DEFAULT_S);
+        return life_ms - MIN(life_ms / 10, TOKEN_MARGIN_MAX_MS);
+}
+
 static int fetch_token(Fetch *fetch, char **value, uint64_t *life_ms, Error *error) {
         json_t *oauth = json_object_get(fetch->content, "oauth");
         json_auto_t *tokens = NULL;
@@ -96,9 +102,7 @@ static int fetch_token(Fetch *fetch, char **value, uint64_t *life_ms, Error *err
         if (r < 0)
                 return r;
 
-        uint64_t seconds = MIN(json_get_uint(tokens, "expires_in"), UINT32_MAX);
-        *life_ms = 1000 * (seconds ? seconds : TOKEN_LIFE_DEFAULT_S);
-        *life_ms -= MIN(*life_ms / 10, TOKEN_MARGIN_MAX_MS);
+        *life_ms = secret_token_life_ms(tokens);
         const char *access = json_get_string(tokens, "access_token");
         r = secret_value_clean(fetch->secret->name, access ? access : "", value, error);
 
@@ -139,7 +143,7 @@ static void fetch_run(void *argument) {
 }
 
 static void fetch_unless_fresh(Machine *machine, Secret *secret, json_t *content) {
-        /* A token from before sbxd restarted. */
+        /* A token from a sign-in, or from before sbxd restarted. */
         if (!secret->fetched_ms && json_get_string(content, "access_token")) {
                 secret->fetched = xstrdup(json_get_string(content, "access_token"));
                 secret->expires_ms = json_get_uint(content, "expires_ms");

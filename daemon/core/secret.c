@@ -2,6 +2,7 @@
 #include "daemon/core/secret.h"
 
 #include "daemon/core/audit.h"
+#include "daemon/core/broker.h"
 #include "daemon/core/network.h"
 #include "proto/rule.h"
 
@@ -119,9 +120,13 @@ json_t *secret_new_placeholder(Daemon *daemon, const Secret *secret) {
 void secrets_export(const Sandbox *sandbox, json_t *env) {
         const char *name;
         json_t *placeholder;
-        json_object_foreach(network_secrets(sandbox), name, placeholder)
-                if (secret_for(sandbox, name))
-                        placeholder_export(name, json_string_value(placeholder), env);
+        json_object_foreach(network_secrets(sandbox), name, placeholder) {
+                const Secret *secret = secret_for(sandbox, name);
+                if (!secret)
+                        continue;
+                json_object_update_missing(env, json_object_get(secret->definition, "variables"));
+                placeholder_export(name, json_string_value(placeholder), env);
+        }
 }
 
 json_t *secrets_describe_given(const Sandbox *sandbox) {
@@ -205,9 +210,11 @@ static int content_choose(const SecretSpec *spec, json_t **content, Error *error
 
         scoped_free char *value = NULL;
         int r = spec->value ? secret_value_clean(spec->name, spec->value, &value, error) : 0;
-        if (r == 0)
-                *content = json_pack("{ss* ss* sO*}", "value", value, "command", spec->command, "oauth", spec->oauth);
-        return r;
+        if (r < 0)
+                return r;
+        *content = json_pack("{ss* ss* sO*}", "value", value, "command", spec->command, "oauth", spec->oauth);
+        json_object_update(*content, spec->first_token);
+        return 0;
 }
 
 static int secret_make(Daemon *daemon, uid_t owner, const Sandbox *sandbox, const SecretSpec *spec, Secret **out,
@@ -232,6 +239,8 @@ static int secret_make(Daemon *daemon, uid_t owner, const Sandbox *sandbox, cons
                           "lan", flag_choose(spec->lan, spec, model, "lan"), "issued_tokens",
                           flag_choose(spec->issued_tokens, spec, model, "issued_tokens"), "ttl_ms",
                           (json_int_t)(spec->ttl_ms ? spec->ttl_ms : COMMAND_TTL_MS));
+        if (json_object_size(spec->variables) > 0)
+                json_object_set(json_object_get(row, "definition"), "variables", spec->variables);
         *out = secret_new(row);
         (*out)->sealed = seal(&daemon->seal_key, (*out)->id, content);
         return 0;
@@ -287,6 +296,66 @@ int secret_set(Daemon *daemon, uid_t owner, Sandbox *sandbox, const SecretSpec *
         if (r == 0)
                 *description = secret_describe(daemon, secret);
         return r;
+}
+
+/* The broker is its owner's, so its answer is checked like a caller's. */
+static int sign_in_check(const json_t *tokens, Error *error) {
+        static const RpcField claim = { .type = RPC_STRING, .max = LIMIT_CLAIM_BYTES };
+        static const RpcField fields[] = {
+                { "variables", RPC_MAP, .max = LIMIT_CLAIMS, .item = &claim },
+                { "names", RPC_ENV },
+                { "access_token", RPC_STRING, RPC_REQUIRED, .min = 1, .max = LIMIT_SECRET_BYTES },
+                { "refresh_token", RPC_STRING, .min = 1, .max = LIMIT_SECRET_BYTES },
+                { 0 },
+        };
+        json_t *variables = json_object_get(tokens, "variables");
+        json_auto_t *kept = json_pack("{sO* sO* sO* sO*}", "variables", variables, "names", variables, "access_token",
+                                      json_object_get(tokens, "access_token"), "refresh_token",
+                                      json_object_get(tokens, "refresh_token"));
+        return rpc_decode(fields, kept, NULL, error) < 0 ? error_prefix(error, "the issuer's answer") : 0;
+}
+
+/* What a refresh needs of a sign-in, or NULL if the issuer offers none. */
+static json_t *oauth_for_refresh(const json_t *sign_in, const json_t *tokens) {
+        static const char *const spent[] = { "code", "code_verifier", "redirect_uri", "state", "claims" };
+        if (!json_get_string(tokens, "refresh_token"))
+                return NULL;
+        json_t *oauth = json_deep_copy(sign_in);
+        for (size_t i = 0; i < N_ELEMENTS(spent); i++)
+                json_object_del(oauth, spent[i]);
+        json_object_set(oauth, "refresh_token", json_object_get(tokens, "refresh_token"));
+        return oauth;
+}
+
+int secret_sign_in(Daemon *daemon, const Owner *owner, Sandbox *sandbox, const SecretSpec *spec, json_t **description,
+                   Error *error) {
+        /* A code works once, so whatever can be refused is refused first. */
+        scoped(secret_unref) Secret *trial = NULL;
+        json_auto_t *tokens = NULL;
+        scoped_free char *access = NULL;
+        int r = secret_find(daemon, owner->uid, sandbox, spec->name) ? 0 : room_check(daemon, owner->uid, error);
+        if (r == 0)
+                r = secret_make(daemon, owner->uid, sandbox, spec, &trial, error);
+        if (r == 0)
+                r = broker_refresh(daemon, owner, spec->oauth, &tokens, error);
+        if (r == 0)
+                r = sign_in_check(tokens, error);
+        if (r == 0)
+                r = secret_value_clean(spec->name, json_get_string(tokens, "access_token"), &access, error);
+        if (r == 0 && sandbox && sandbox->removed)
+                r = error_set(error, ENOENT, NULL, "'%s' was removed meanwhile", sandbox->name);
+        if (r < 0)
+                return r;
+
+        json_auto_t *oauth = oauth_for_refresh(spec->oauth, tokens);
+        json_auto_t *first = json_pack("{ss sI}", "access_token", access, "expires_ms",
+                                       (json_int_t)(now_realtime_ms() + secret_token_life_ms(tokens)));
+        SecretSpec signed_in = *spec;
+        signed_in.oauth = oauth;
+        signed_in.value = oauth ? NULL : access;
+        signed_in.first_token = oauth ? first : NULL;
+        signed_in.variables = json_object_get(tokens, "variables");
+        return secret_set(daemon, owner->uid, sandbox, &signed_in, description, error);
 }
 
 int secret_remove(Daemon *daemon, uid_t owner, Sandbox *sandbox, const char *name, Error *error) {

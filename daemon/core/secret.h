@@ -14,7 +14,7 @@ typedef struct Secret {
         uid_t owner;
         char *sandbox; /* its id, or NULL for all of the owner's */
         char *name;
-        json_t *definition; /* {"source", "hosts", "lan", "issued_tokens", "ttl_ms"} */
+        json_t *definition; /* {"source", "hosts", "lan", "issued_tokens", "ttl_ms", "variables"?} */
         char *sealed;       /* {"value"}, {"command"}, or {"oauth", "access_token", "expires_ms"} */
         uint64_t updated_ms;
 
@@ -31,6 +31,8 @@ typedef struct SecretSpec {
         json_t *oauth, *hosts;
         RpcTristate lan, issued_tokens;
         uint64_t ttl_ms;
+        /* What a sign-in gave besides: {"access_token", "expires_ms"}, and variables for the sandboxes. */
+        json_t *first_token, *variables;
 } SecretSpec;
 
 int secrets_open(Daemon *daemon, Error *error);
@@ -55,11 +57,16 @@ json_t *secret_list(Daemon *daemon, uid_t owner);
 /* These wait until the gates have the change. `sandbox` may be NULL. */
 int secret_set(Daemon *daemon, uid_t owner, Sandbox *sandbox, const SecretSpec *spec, json_t **description,
                Error *error);
+/* The same for an `oauth` that holds an authorization code, which is first traded for tokens. */
+int secret_sign_in(Daemon *daemon, const Owner *owner, Sandbox *sandbox, const SecretSpec *spec, json_t **description,
+                   Error *error);
 int secret_remove(Daemon *daemon, uid_t owner, Sandbox *sandbox, const char *name, Error *error);
 
 /* secret-value.c */
 /* Checks a value, and gives it without the white space around it. */
 int secret_value_clean(const char *name, const char *value, char **clean, Error *error);
+/* How long the access token in an issuer's answer may be used. */
+uint64_t secret_token_life_ms(const json_t *tokens);
 /* Waits. What a gate gets for one of its sandbox's secrets. */
 int secret_value_get(Machine *machine, const char *name, json_t **result, Error *error);
 /* An origin has turned it down. */

@@ -31,6 +31,7 @@ static const char *first_host(const char *name) {
 static void only_a_well_known_name_has_hosts(void **state) {
         assert_string_equal(first_host("GH_TOKEN"), "github.com");
         assert_string_equal(first_host(AWS_SESSION_TOKEN), "*.amazonaws.com");
+        assert_string_equal(first_host("CODEX_OAUTH_TOKEN"), "chatgpt.com");
         assert_null(first_host("gh_token"));
         assert_null(first_host("MY_TOKEN"));
 }
@@ -40,6 +41,7 @@ static void git_is_offered_a_forges_token_but_no_models_key(void **state) {
         assert_string_equal(secret_git_username("MY_TOKEN"), "oauth2");
         assert_null(secret_git_username("ANTHROPIC_API_KEY"));
         assert_null(secret_git_username(AWS_SECRET_KEY));
+        assert_null(secret_git_username("NPM_TOKEN_FORGE_TEST"));
 }
 
 static void a_placeholder_keeps_only_the_known_prefix_and_the_length(void **state) {
