@@ -2,29 +2,22 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/catalogue/catalogue.h"
 #include "client/command.h"
 #include "client/lookup.h"
+#include "client/personal/encoding.h"
 #include "client/print.h"
 #include "client/secret-input.h"
 #include "proto/units.h"
 
-#define WHITE_SPACE " \t\r\n"
 #define VALUE_HINT "Type it at the prompt, or pipe it in: `sbxctl secret set NAME < FILE`."
-
-/* A copy of the first `length` bytes, without the white space around them. */
-static char *trimmed(const char *text, size_t length) {
-        size_t start = MIN(strspn(text, WHITE_SPACE), length);
-        while (length > start && strchr(WHITE_SPACE, text[length - 1]))
-                length--;
-        return must(strndup(text + start, length - start));
-}
 
 static int read_trimmed(const char *prompt, char **text, Error *error) {
         scoped_free char *raw = NULL;
         int r = secret_input_read(prompt, &raw, error);
         if (r < 0)
                 return r;
-        *text = trimmed(raw, strlen(raw));
+        *text = trimmed_copy(raw, strlen(raw));
         return 0;
 }
 
@@ -47,9 +40,9 @@ static int add_oauth(const Invocation *invocation, json_t *params, Error *error)
                 return r;
 
         size_t length = strcspn(first, "\n");
-        scoped_free char *token = trimmed(first, length);
+        scoped_free char *token = trimmed_copy(first, length);
         if (!second)
-                second = trimmed(first + length, strlen(first + length));
+                second = trimmed_copy(first + length, strlen(first + length));
         if (!*token || strchr(second, '\n'))
                 return error_set(error, EINVAL,
                                  "Give the refresh token on one line, and any client secret on the next.",
@@ -102,6 +95,22 @@ static int add_sandbox(const Invocation *invocation, json_t *params, Error *erro
         return name ? json_object_set_new(params, "sandbox", json_string(name)) : r;
 }
 
+/* An entry is taken whole or not at all: what holds for its hosts says nothing about others. */
+static int add_from_catalogue(const Invocation *invocation, json_t *params, Error *error) {
+        if (option_given(invocation, "host"))
+                return 0;
+        json_auto_t *catalogue = NULL;
+        int r = catalogue_load(invocation->link, &catalogue, error);
+        if (r < 0)
+                return r;
+
+        const json_t *entry = json_object_get(json_object_get(catalogue, "secrets"), invocation->operands[0]);
+        json_auto_t *flags = json_pack("{sO* sO*}", "lan", json_object_get(entry, "lan"), "issued_tokens",
+                                       json_object_get(entry, "issued_tokens"));
+        json_array_extend(json_object_get(params, "hosts"), json_object_get(entry, "hosts"));
+        return json_object_update_missing(params, flags);
+}
+
 static void say_secret_is_set(const json_t *secret) {
         scoped_free char *hosts = texts_join(json_object_get(secret, "hosts"), ", ");
         scoped_free char *users = texts_join(json_object_get(secret, "used_by"), ", ");
@@ -126,6 +135,8 @@ static int command_secret_set(Invocation *invocation, Error *error) {
                 r = link_connect(invocation->link, error);
         if (r == 0)
                 r = add_sandbox(invocation, params, error);
+        if (r == 0)
+                r = add_from_catalogue(invocation, params, error);
         if (r == 0 && !option_given(invocation, "command"))
                 r = option_given(invocation, "oauth") ? add_oauth(invocation, params, error)
                                                       : add_value(name, params, error);
@@ -176,7 +187,8 @@ static int command_secret_rm(Invocation *invocation, Error *error) {
 }
 
 static const Option set_options[] = {
-        { "host", 0, "HOST[:PORT]", "Where it may be sent. May be repeated. Default: as before, or a known name's." },
+        { "host", 0, "HOST[:PORT]",
+          "Where it may be sent. May be repeated. Default: the catalogue's, as before, or well known." },
         { "lan", 0, NULL, "Its hosts may have private addresses." },
         { "no-lan", 0, NULL, "They may not any more." },
         { "issued-tokens", 0, NULL, "Its hosts also accept tokens that they issued, as container registries do." },

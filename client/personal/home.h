@@ -1,0 +1,34 @@
+/* Reading the user's home folder without being led astray. People link their settings to a repository of dotfiles, and
+ * a sandbox may once have worked in it. So a symlink is followed only where no sandbox can have put it. */
+#pragma once
+
+#include <jansson.h>
+#include <sys/stat.h>
+
+#include "proto/error.h"
+
+typedef struct Home {
+        char *path;                              /* without symlinks */
+        json_t *(*list_writable)(void *context); /* the folders that sandboxes can write now; called once at most */
+        void *context;
+        json_t *writable;
+} Home;
+
+/* A file or folder that was reached. */
+typedef struct Place {
+        int fd;     /* O_PATH */
+        char *path; /* without symlinks */
+        struct stat status;
+} Place;
+
+void home_clear(Home *home);
+void place_clear(Place *place);
+#define scoped_place __attribute__((cleanup(place_clear))) Place
+
+/* `path` is absolute, or relative to `from`, or without that to the home folder. -ELOOP: a symlink was not followed. */
+int home_find(Home *home, const Place *from, const char *path, Place *found, Error *error);
+/* Whether only the user can have made this entry: it lies directly in the home folder, or in a tree that is shared
+ * only by force, and is not shared now. */
+bool home_vouches_for(Home *home, const char *path);
+/* Reads a regular file, and adds a NUL. `size` may be NULL. */
+int place_read(const Place *place, char **text, size_t *size, Error *error);
