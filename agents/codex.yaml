@@ -7,6 +7,29 @@ secrets:
   OPENAI_API_KEY: [api.openai.com]
   CODEX_OAUTH_TOKEN: [chatgpt.com]
 gateway_env: [OPENAI_BASE_URL]
+prepare: |
+  project=$(printf %s "$PWD" | sed 's/[\\"]/\\&/g' | tr '[:cntrl:]' '?')
+  sudo install -D -m 644 /dev/stdin /etc/codex/config.toml <<END
+  developer_instructions = "$SBX_NOTE"
+  check_for_update_on_startup = false
+  ${OPENAI_BASE_URL:+openai_base_url = \"$OPENAI_BASE_URL\"}
+  analytics.enabled = false
+  projects."$project".trust_level = "trusted"
+  mcp_servers.sbx = { command = "/run/sbx/bin/sbx-agent", args = ["mcp"], tool_timeout_sec = 3700 }
+  END
+  # Codex does not sign in from a variable. Of the token that names the account it reads only the claims.
+  mkdir -p "${CODEX_HOME:=$HOME/.codex}"
+  if [ -n "$OPENAI_API_KEY" ]; then
+    printf '{"auth_mode": "apikey", "OPENAI_API_KEY": "%s"}\n' "$OPENAI_API_KEY"
+  else
+    claims=$(printf '{"https://api.openai.com/auth": {"chatgpt_account_id": "%s", "chatgpt_plan_type": "%s"}}' \
+      "$CODEX_ACCOUNT_ID" "$CODEX_PLAN_TYPE" | basenc --base64url -w0 | tr -d =)
+    cat <<END
+  {"auth_mode": "chatgptAuthTokens", "OPENAI_API_KEY": null, "last_refresh": "$(date -u +%FT%TZ)",
+   "tokens": {"id_token": "e30.$claims.x", "access_token": "$CODEX_OAUTH_TOKEN", "refresh_token": "",
+              "account_id": "$CODEX_ACCOUNT_ID"}}
+  END
+  fi >"$CODEX_HOME/auth.json"
 login:
   secret: CODEX_OAUTH_TOKEN
   authorize_url: https://auth.openai.com/oauth/authorize

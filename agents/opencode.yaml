@@ -8,6 +8,18 @@ secrets:
   OPENAI_API_KEY: [api.openai.com]
   OPENROUTER_API_KEY: [openrouter.ai]
 hosts: [models.dev]
+gateway_env: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL]
+prepare: |
+  printf '%s\n' "$SBX_NOTE" | sudo install -D -m 644 /dev/stdin /etc/opencode/sbx.md
+  sudo install -m 644 /dev/stdin /etc/opencode/opencode.json <<'END'
+  {
+    "$schema": "https://opencode.ai/config.json",
+    "autoupdate": false,
+    "permission": "allow",
+    "instructions": ["/etc/opencode/sbx.md"],
+    "mcp": {"sbx": {"type": "local", "command": ["/run/sbx/bin/sbx-agent", "mcp"], "timeout": 3700000}}
+  }
+  END
 host_config:
   copy: [.config/opencode/AGENTS.md, .config/opencode/agents, .config/opencode/commands, .config/opencode/skills]
   settings: [.config/opencode/opencode.json, .config/opencode/opencode.jsonc, .config/opencode/tui.json]
