@@ -14,6 +14,9 @@ prepare: |
   check_for_update_on_startup = false
   ${OPENAI_BASE_URL:+openai_base_url = \"$OPENAI_BASE_URL\"}
   analytics.enabled = false
+  tui.show_tooltips = false
+  # A shared server would end with the first session, and see only its folders. The rest need further hosts.
+  features = { daemon_auto_start = false, apps = false, plugins = false }
   projects."$project".trust_level = "trusted"
   mcp_servers.sbx = { command = "/run/sbx/bin/sbx-agent", args = ["mcp"], tool_timeout_sec = 3700 }
   END

@@ -7,7 +7,7 @@ secrets:
   ANTHROPIC_API_KEY: [api.anthropic.com]
   OPENAI_API_KEY: [api.openai.com]
   OPENROUTER_API_KEY: [openrouter.ai]
-hosts: [models.dev]
+hosts: [models.dev, models.opencode.ai]
 gateway_env: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL]
 prepare: |
   printf '%s\n' "$SBX_NOTE" | sudo install -D -m 644 /dev/stdin /etc/opencode/sbx.md

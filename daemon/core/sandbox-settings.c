@@ -6,6 +6,7 @@
 #include "daemon/core/agent/agent.h"
 #include "daemon/core/audit.h"
 #include "daemon/core/grant-plan.h"
+#include "daemon/core/image/recipe.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/setup/setup.h"
@@ -111,7 +112,8 @@ static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool cr
                 r = agents_check_change(sandbox, settings, *setup, error);
         if (r < 0 || (!creating && json_equal(*setup, sandbox->setup)))
                 return r;
-        return setup_check(*setup, error);
+        r = setup_check(*setup, error);
+        return r < 0 ? r : recipe_check(sandbox->daemon, *setup, error);
 }
 
 static int plan_make(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating, Plan *plan,

@@ -53,7 +53,7 @@ static const char *const migrations[] = {
         "ALTER TABLE sessions ADD COLUMN agent TEXT;"
         /* The content of a project's settings file that its owner has accepted. */
         "CREATE TABLE acceptances ("
-        "  owner INTEGER NOT NULL, path TEXT NOT NULL, sha256 TEXT NOT NULL, settings TEXT NOT NULL,"
+        "  owner INTEGER NOT NULL, path TEXT NOT NULL, sha256 TEXT NOT NULL, settings JSON_TEXT NOT NULL,"
         "  PRIMARY KEY (owner, path));",
 };
 
