@@ -1,6 +1,8 @@
 /* The files on their way to a guest's home folder, already stripped, and what the user must be told about them. */
 #pragma once
 
+#include <jansson.h>
+
 #include "client/personal/home.h"
 
 typedef enum Origin {

@@ -13,11 +13,6 @@
 /* Each must be among the private trees of daemon/core/folder-policy.c. */
 static const char *const guarded_trees[] = { ".claude", ".codex", ".config", ".gemini", NULL };
 
-void home_clear(Home *home) {
-        free(home->path);
-        json_decref(home->writable);
-}
-
 void place_clear(Place *place) {
         if (place->path)
                 fd_close(&place->fd);
@@ -31,11 +26,7 @@ bool home_vouches_for(Home *home, const char *path) {
                 scoped_free char *tree = path_absolute(home->path, *name);
                 guarded |= path_within(parent, tree);
         }
-        if (guarded && !home->writable)
-                home->writable = home->list_writable(home->context);
-        for (size_t i = 0; guarded && i < json_array_size(home->writable); i++)
-                guarded = !path_within(path, json_string_value(json_array_get(home->writable, i)));
-        return guarded;
+        return guarded && !home->is_shared(home->context, path);
 }
 
 static int place_open(const Place *from, const char *name, Place *place, Error *error) {

@@ -2,16 +2,14 @@
  * a sandbox may once have worked in it. So a symlink is followed only where no sandbox can have put it. */
 #pragma once
 
-#include <jansson.h>
 #include <sys/stat.h>
 
 #include "proto/error.h"
 
 typedef struct Home {
-        char *path;                              /* without symlinks */
-        json_t *(*list_writable)(void *context); /* the folders that sandboxes can write now; called once at most */
+        char *path;                                         /* without symlinks */
+        bool (*is_shared)(void *context, const char *path); /* whether a sandbox can write it now */
         void *context;
-        json_t *writable;
 } Home;
 
 /* A file or folder that was reached. */
@@ -21,7 +19,6 @@ typedef struct Place {
         struct stat status;
 } Place;
 
-void home_clear(Home *home);
 void place_clear(Place *place);
 #define scoped_place __attribute__((cleanup(place_clear))) Place
 

@@ -14,22 +14,10 @@
 
 #define NOTES_SHOWN 30
 
-static int add_writable(Link *link, const char *name, json_t *folders) {
-        json_auto_t *sandbox = NULL;
-        int r = lookup_sandbox(link, name, &sandbox, &(Error){ 0 });
-        const json_t *grants = json_object_get(sandbox, "grants");
-        for (size_t i = 0; i < json_array_size(grants); i++)
-                if (json_get_bool(json_array_get(grants, i), "writable"))
-                        json_array_append_new(folders, json_string(text_of(json_array_get(grants, i), "path")));
-        return r == -ENOENT ? 0 : r;
-}
-
-static json_t *list_writable(void *link) {
-        json_auto_t *sandboxes = NULL, *folders = json_array();
-        int r = link_call(link, "sandbox.list", NULL, &sandboxes, &(Error){ 0 });
-        for (size_t i = 0; r == 0 && i < json_array_size(sandboxes); i++)
-                r = add_writable(link, text_of(json_array_get(sandboxes, i), "name"), folders);
-        return r == 0 ? ptr_move(&folders) : json_pack("[s]", "/");
+static bool is_shared(void *link, const char *path) {
+        json_auto_t *answer = NULL;
+        return link_call(link, "acceptance.get", json_pack("{ss}", "path", path), &answer, &(Error){ 0 }) < 0 ||
+               json_get_string(answer, "writable_by");
 }
 
 static void gather_paths(Bundle *bundle, Home *home, const json_t *paths, Origin origin) {
@@ -109,8 +97,8 @@ static int copy_if_changed(Link *link, const json_t *sandbox, const Bundle *bund
 
 int personal_prepare(Link *link, const json_t *sandbox, const char *agent, const json_t *catalogue, Error *error) {
         const char *named = getenv("HOME");
-        __attribute__((cleanup(home_clear)))
-        Home home = { named && *named == '/' ? realpath(named, NULL) : NULL, list_writable, link };
+        scoped_free char *path = named && *named == '/' ? realpath(named, NULL) : NULL;
+        Home home = { path, is_shared, link };
         if (!home.path)
                 return 0;
 

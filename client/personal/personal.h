@@ -4,5 +4,6 @@
 
 #include "client/link.h"
 
-/* `sandbox` is what sandbox.get gives, and `agent` may be NULL. Starts the sandbox only if there is something to copy. */
+/* `sandbox` is what sandbox.get gives, and `agent` may be NULL. Starts the sandbox only if there is something to copy.
+ */
 int personal_prepare(Link *link, const json_t *sandbox, const char *agent, const json_t *catalogue, Error *error);

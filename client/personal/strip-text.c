@@ -1,5 +1,4 @@
 /* Finds tokens in any text: by their shape, by the name that they are assigned to, and inside URLs. */
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +13,7 @@
 #define UNQUOTED_END " \t\r\n;,&\"'`)"
 #define RANDOM_MIN 16 /* characters after a token's prefix */
 #define PROSE_SECRET_MIN 12
+#define JUDGED_BYTES 200 /* of a value, so that no file takes quadratic time */
 
 /* clang-format off */
 static const char *const token_prefixes[] = {
@@ -39,6 +39,14 @@ static bool span_has(Span span, const char *characters) {
         return false;
 }
 
+/* The start of `text`, for as long as its characters are `inside` the set or outside it. */
+static Span span_to_judge(const char *text, const char *set, bool inside) {
+        size_t length = 0;
+        while (length < JUDGED_BYTES && text[length] && (strchr(set, text[length]) != NULL) == inside)
+                length++;
+        return (Span){ text, length };
+}
+
 static size_t prefix_length(const char *text, const char *const *prefixes) {
         for (; *prefixes; prefixes++)
                 if (**prefixes == *text && starts_with(text, *prefixes))
@@ -50,9 +58,10 @@ static Span shaped_token(const char *word) {
         size_t dotted = prefix_length(word, dotted_prefixes), prefix = dotted + prefix_length(word, token_prefixes);
         if (prefix == 0)
                 return (Span){ 0 };
-        Span rest = { word + prefix, strspn(word + prefix, dotted ? WORD "." : WORD) };
+        const char *set = dotted ? WORD "." : WORD;
+        Span rest = span_to_judge(word + prefix, set, true);
         bool random = span_has(rest, DIGITS) || (span_has(rest, UPPER) && (span_has(rest, LOWER) || *word == 'A'));
-        return (Span){ word, rest.length >= RANDOM_MIN && random ? prefix + rest.length : 0 };
+        return (Span){ word, rest.length >= RANDOM_MIN && random ? prefix + strspn(rest.start, set) : 0 };
 }
 
 /* A variable, a command, a template or a path: it says where the secret is, and is none itself. */
@@ -79,8 +88,8 @@ static Span value_at(const char *text, TextKind kind) {
         const char *ends = !quoted ? UNQUOTED_END : *text == '"' ? "\"\n" : "'\n";
         text += quoted;
         text += prefix_length(text, schemes);
-        Span value = { text, strcspn(text, ends) };
-        return is_secret_value(value, quoted, kind) ? value : (Span){ 0 };
+        return (Span){ text,
+                       is_secret_value(span_to_judge(text, ends, false), quoted, kind) ? strcspn(text, ends) : 0 };
 }
 
 /* NAME=value, "name": "value", and `setenv NAME value`. */

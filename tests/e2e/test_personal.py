@@ -71,7 +71,7 @@ def test_the_set_up_comes_along_without_its_secrets_and_the_user_is_told(home):
 
     result = home.run("git config user.name; git config user.email; cat .claude/CLAUDE.md .bashrc; "
                       "find .claude/skills -name '*.sh' -exec {} ';'; wc -c <.claude/skills/image.png; "
-                      f"cat .claude/settings.json; grep -rl {TOKEN} . || true")
+                      f"cat .claude/settings.json; grep -rl {TOKEN} . || true", "--host-config")
     *lines, settings = result.stdout.split("\n", 7)
     assert lines == ["Alice Ö", "alice@example.test", "Be brief.", "alias l=ls", "export SERVICE_TOKEN=REMOVED",
                      "skilled", str(len(image))]

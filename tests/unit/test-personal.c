@@ -25,13 +25,13 @@ static char *output;
 static const char *shared; /* below the home folder, writable by a sandbox */
 static Error error;
 
-static json_t *list_shared(void *context) {
-        return shared ? json_pack("[s++]", home.path, "/", shared) : json_array();
+static bool is_shared(void *context, const char *path) {
+        return shared && starts_with(path + strlen(home.path) + 1, shared);
 }
 
 static int set_up(void **state) {
         char folder[] = "/tmp/test-personal-XXXXXX";
-        home = (Home){ realpath(must(mkdtemp(folder)), NULL), list_shared };
+        home = (Home){ realpath(must(mkdtemp(folder)), NULL), is_shared };
         bundle = bundle_new();
         removed = json_object();
         shared = NULL;
@@ -45,7 +45,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static int tear_down(void **state) {
         int r = nftw(home.path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-        home_clear(&home);
+        free(home.path);
         bundle_free(bundle);
         json_decref(removed);
         json_decref(ptr_move(&needs));
@@ -127,6 +127,11 @@ static void any_literal_under_a_secrets_name_goes_from_a_dotfile(void **state) {
                             "export DB_PASS=REMOVED\r\nset -gx MY_TOKEN REMOVED\npassword = \"REMOVED\"\n"
                             "GH_TOKEN_WORK=REMOVED A_TOKEN=$(pass x) B_KEY=~/.b USE_TOKEN=true EDITOR=vi\n");
         assert_non_null(json_object_get(removed, "DB_PASS"));
+}
+
+static void a_long_token_goes_whole(void **state) {
+        scoped_free char *text = xasprintf("ghp_%01000d, password='%01000d'", 1, 2);
+        assert_string_equal(text_without(text, TEXT_PROSE), "REMOVED, password='REMOVED'");
 }
 
 static void json_loses_servers_tokens_and_the_hosts_sign_in(void **state) {
@@ -309,6 +314,7 @@ int main(void) {
                 TEST(tokens_go_from_any_text),
                 TEST(programs_and_prose_stay_whole),
                 TEST(any_literal_under_a_secrets_name_goes_from_a_dotfile),
+                TEST(a_long_token_goes_whole),
                 TEST(json_loses_servers_tokens_and_the_hosts_sign_in),
                 TEST(toml_loses_them_in_every_spelling),
                 TEST(settings_that_cannot_be_read_are_left_out_unquoted),
