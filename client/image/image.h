@@ -7,6 +7,8 @@ extern const Command image_commands[];
 
 /* Each takes a sandbox as sandbox.get describes it. */
 void image_mention_age(const json_t *sandbox);
+/* One indented line, for a list of what is deleted. */
+void image_say_root_loss(const json_t *sandbox);
 /* After a change of settings: says so if its next start replaces its root disk, and what that loses. */
 void image_mention_change(const json_t *sandbox);
 /* Before a session that needs the chosen tools and agents: if the root disk has others, says what a new one loses,

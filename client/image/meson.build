@@ -1,1 +1,1 @@
-client_sources += files()
+client_sources += files('cmd-image.c', 'notice.c')

@@ -3,6 +3,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/broker.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/image/builder.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
@@ -113,6 +114,7 @@ int daemon_adopt(Daemon *daemon, Error *error) {
                 vm_kill(daemon->host, &vms[i]);
                 vm_discard(daemon->host, &vms[i]);
         }
+        builders_sweep(daemon);
         brokers_review(daemon);
         return disks_review(daemon, error);
 }

@@ -55,12 +55,15 @@ static int stop_and_lock(Sandbox *sandbox, bool gently, Sandbox **lock, Error *e
         return r;
 }
 
-void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail) {
+int sandbox_stop_and_lock(Sandbox *sandbox, const char *by, const char *detail, Sandbox **lock, Error *error) {
         if (sandbox->state == SANDBOX_RUNNING || sandbox->state == SANDBOX_STARTING)
                 audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", by, detail }, NULL);
+        return stop_and_lock(sandbox, true, lock, error);
+}
 
+void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail) {
         scoped(sandbox_unlock) Sandbox *lock = NULL;
-        stop_and_lock(sandbox, true, &lock, NULL);
+        sandbox_stop_and_lock(sandbox, by, detail, &lock, NULL);
 }
 
 int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {

@@ -7,6 +7,7 @@
 int sandbox_start(Sandbox *sandbox, const Caller *caller, Error *error);
 /* `by` and `detail` are for the audit log. */
 void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail);
+int sandbox_stop_and_lock(Sandbox *sandbox, const char *by, const char *detail, Sandbox **lock, Error *error);
 int sandbox_remove(Sandbox *sandbox, const char *by, Error *error);
 
 /* Its QEMU has ended unasked. */

@@ -11,7 +11,7 @@ typedef struct Preset {
 } Preset;
 
 static const Preset presets[] = {
-        { "@apt", { "*.debian.org" } },
+        { "@apt", { "*.debian.org", "archive.ubuntu.com", "security.ubuntu.com" } },
         { "@cargo", { "crates.io", "index.crates.io", "static.crates.io", "static.rust-lang.org" } },
         { "@docker",
           { "registry-1.docker.io", "auth.docker.io", "index.docker.io", "production.cloudflare.docker.com",
@@ -47,9 +47,11 @@ static void preset_append(const Config *config, const Preset *preset, json_t *ho
                 host_append(hosts, *host, false);
 
         mirror_append(hosts, json_get_string(config->mirrors, preset->name + 1));
-        if (streq(preset->name, "@apt"))
-                for (size_t i = 0; i < json_array_size(config->apt_mirrors); i++)
-                        mirror_append(hosts, json_string_value(json_array_get(config->apt_mirrors, i)));
+        if (!streq(preset->name, "@apt"))
+                return;
+        for (size_t i = 0; i < json_array_size(config->apt_mirrors); i++)
+                mirror_append(hosts, json_string_value(json_array_get(config->apt_mirrors, i)));
+        mirror_append(hosts, json_get_string(config->mirrors, "ubuntu"));
 }
 
 int preset_expand(const Config *config, const char *name, json_t *hosts, Error *error) {

@@ -2,8 +2,10 @@
  * the last step no row names the VM, so one that a killed sbxd left half started is removed by the next. */
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
-#include "daemon/core/images.h"
+#include "daemon/core/image/mirrors.h"
+#include "daemon/core/image/root.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/setup/setup.h"
 #include "proto/log.h"
 
 #define HELLO_TIMEOUT_MS 180000
@@ -21,16 +23,14 @@ typedef struct Start {
 static int check_disks(Start *start, Error *error) {
         Sandbox *sandbox = start->sandbox;
         if (sandbox_is_missing(sandbox, off_loop(disks_usage(start->host, sandbox->id))))
-                return error_set(error, EBUSY, "Put them back, or remove the sandbox with `sbxctl rm`.",
+                return error_set(error, EBUSY, "Put them back, make them anew with `sbxctl reset`, or remove the sandbox with `sbxctl rm`.",
                                  "its disks are missing from %s/disks/%s", host_settings(start->host)->state_dir,
                                  sandbox->id);
         return 0;
 }
 
 static int find_image(Start *start, Error *error) {
-        Sandbox *sandbox = start->sandbox;
-        int r = sandbox->image ? off_loop(image_open(start->host, sandbox->image, &start->image, error))
-                               : images_ensure_core(sandbox->daemon, start->caller, sandbox, &start->image, error);
+        int r = root_choose_image(start->sandbox, start->caller, &start->image, error);
         return r < 0 ? r : off_loop(image_initrd(start->host, &start->image, &start->initrd, error));
 }
 
@@ -39,25 +39,7 @@ static int record_start(Start *start, Error *error) {
 }
 
 static int make_disks(Start *start, Error *error) {
-        Sandbox *sandbox = start->sandbox;
-        if (sandbox->image)
-                return 0;
-
-        uint64_t bytes = sandbox->resources.disk;
-        int r = off_loop(disks_create_home(start->host, sandbox->id, bytes, error));
-        if (r == 0)
-                r = off_loop(disks_create_root(start->host, sandbox->id, &start->image, bytes, error));
-        if (r < 0)
-                return r;
-
-        /* Were this lost, the next start would make the disks anew. */
-        sandbox->image = xstrdup(start->image.name);
-        r = sandbox_save(sandbox, error);
-        if (r < 0) {
-                free(ptr_move(&sandbox->image));
-                return r;
-        }
-        return sandbox->ephemeral ? 0 : daemon_sync(sandbox->daemon, error);
+        return root_prepare(start->sandbox, start->caller, &start->image, error);
 }
 
 static int explain_silence(Machine *machine, Error *error) {
@@ -129,6 +111,14 @@ static int share_folders(Start *start, Error *error) {
         return grants_share_all(start->machine, start->caller->owner, error);
 }
 
+static int name_mirrors(Start *start, Error *error) {
+        return mirrors_tell_guest(start->machine, error);
+}
+
+static int apply_setup(Start *start, Error *error) {
+        return setup_tell_guest(start->machine, error);
+}
+
 static int record_machine(Start *start, Error *error) {
         if (start->machine->halting || !start->machine->connected)
                 return error_set(error, ENOTCONN, "Try again.", "the guest went away while it was set up");
@@ -137,7 +127,7 @@ static int record_machine(Start *start, Error *error) {
 
 static int (*const steps[])(Start *start, Error *error) = {
         check_disks, find_image,   record_start,  make_disks,     boot,
-        plug_disks,  set_up_guest, share_folders, record_machine,
+        plug_disks,  set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {

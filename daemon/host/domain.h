@@ -12,7 +12,7 @@ typedef struct DomainSpec {
         unsigned cpus;
         uint64_t memory_bytes;
         const char *kernel, *initrd;
-        const char *root_disk, *image_disk;
+        const char *root_disk, *image_disk; /* without an image below it, the root disk is raw */
         const char *tap;
         const char *console_socket;
         const char *channel_socket;  /* used without vsock */

@@ -151,16 +151,11 @@ static int run_builder(Build *build, const char *folder, int lock, const CoreRec
         return r == 0 && status != 0 ? build_log_failure(&build->log, error) : r;
 }
 
-static int find_since(Host *host, const char *name, uint64_t since_ms, Image *image, Error *error) {
-        int r = image_find(host, name, image, error);
-        return r == 0 && image->built_ms < since_ms ? -ENOENT : r;
-}
-
 int image_core_build(Host *host, const ImageSource *source, uint64_t since_ms, ImageProgress *progress, void *userdata,
                      int cancel_fd, Image *image, Error *error) {
         scoped(core_recipe_free) CoreRecipe *recipe = NULL;
         int r = core_recipe_new(host, source, &recipe, error);
-        if (r < 0 || (r = find_since(host, recipe->name, since_ms, image, error)) != -ENOENT)
+        if (r < 0 || (r = image_find_since(host, recipe->name, since_ms, image, error)) != -ENOENT)
                 return r;
 
         Build build = {
@@ -173,7 +168,7 @@ int image_core_build(Host *host, const ImageSource *source, uint64_t since_ms, I
         scoped_fd lock = lock_folder(&build, folder, error);
         if (lock < 0)
                 return lock;
-        r = find_since(host, recipe->name, since_ms, image, error);
+        r = image_find_since(host, recipe->name, since_ms, image, error);
         if (r != -ENOENT)
                 return r;
 

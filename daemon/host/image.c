@@ -40,10 +40,18 @@ int image_open(Host *host, const char *name, Image *out, Error *error) {
         return 0;
 }
 
-int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error) {
+int image_core_name(Host *host, const ImageSource *source, char name[IMAGE_NAME_SIZE], Error *error) {
         scoped(core_recipe_free) CoreRecipe *recipe = NULL;
         int r = core_recipe_new(host, source, &recipe, error);
-        return r < 0 ? r : image_find(host, recipe->name, image, error);
+        if (r == 0)
+                memcpy(name, recipe->name, IMAGE_NAME_SIZE);
+        return r;
+}
+
+int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error) {
+        char name[IMAGE_NAME_SIZE];
+        int r = image_core_name(host, source, name, error);
+        return r < 0 ? r : image_find(host, name, image, error);
 }
 
 json_t *image_core_contents(const char *distribution) {
@@ -72,6 +80,13 @@ int image_find(Host *host, const char *name, Image *image, Error *error) {
                 return error_set(error, ENOENT, NULL, "there is no image %s", name);
         *image = *newest;
         return 0;
+}
+
+int image_find_since(Host *host, const char *name, uint64_t since_ms, Image *image, Error *error) {
+        int r = image_find(host, name, image, error);
+        if (r == 0 && image->built_ms < since_ms)
+                return error_set(error, ENOENT, NULL, "the image %s is too old", name);
+        return r;
 }
 
 void image_next_name(Host *host, const char *name, char next[IMAGE_NAME_SIZE]) {

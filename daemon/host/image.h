@@ -34,6 +34,7 @@ typedef struct ImageSource {
 /* Called on the thread that builds, with one line of valid UTF-8. */
 typedef void ImageProgress(const char *line, void *userdata);
 
+int image_core_name(Host *host, const ImageSource *source, char name[IMAGE_NAME_SIZE], Error *error);
 /* Finds the core image for these settings, or fails with -ENOENT. Quick. */
 int image_core_find(Host *host, const ImageSource *source, Image *image, Error *error);
 /* Builds it unless one is there that was built at `since_ms` or later. If another daemon is building it, waits for
@@ -44,6 +45,8 @@ json_t *image_core_contents(const char *distribution);
 
 /* The newest generation of the image that `name` names, with or without a generation. Fails with -ENOENT. */
 int image_find(Host *host, const char *name, Image *image, Error *error);
+/* The same, but one that was built before `since_ms` does not count. */
+int image_find_since(Host *host, const char *name, uint64_t since_ms, Image *image, Error *error);
 /* The name that its next generation gets. */
 void image_next_name(Host *host, const char *name, char next[IMAGE_NAME_SIZE]);
 bool image_is_own(const Image *image);

@@ -1,1 +1,1 @@
-core_sources += files('recipe.c', 'toolset.c')
+core_sources += files('build.c', 'builder.c', 'mirrors.c', 'recipe.c', 'root.c', 'step.c', 'stock.c', 'toolset.c')

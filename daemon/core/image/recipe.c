@@ -62,8 +62,8 @@ static void layers_append(json_t *layers, json_t *layer) {
         json_decref(layer);
 }
 
-/* What an agent needs gives way to the same toolset with a version. Among the user's own words the later holds. */
-static int choose_all(const json_t *toolsets, const json_t *texts, const char *distribution, bool by_user,
+/* A word with a version takes the place of an earlier one for the same toolset. */
+static int choose_all(const json_t *toolsets, const json_t *texts, const char *distribution,
                       json_t *chosen, Error *error) {
         for (size_t i = 0; i < json_array_size(texts); i++) {
                 const char *text = json_string_value(json_array_get(texts, i));
@@ -72,7 +72,7 @@ static int choose_all(const json_t *toolsets, const json_t *texts, const char *d
                 if (r < 0)
                         return r;
                 const char *name = json_get_string(choice, "name");
-                if (!json_object_get(chosen, name) || (strchr(text, '@') && (by_user || !json_object_get(json_object_get(chosen, name), "version"))))
+                if (!json_object_get(chosen, name) || strchr(text, '@'))
                         json_object_set(chosen, name, choice);
         }
         return 0;
@@ -81,11 +81,11 @@ static int choose_all(const json_t *toolsets, const json_t *texts, const char *d
 static int tools_choose(const json_t *toolsets, const json_t *setup, const json_t *agents, const char *distribution,
                         json_t *chosen, Error *error) {
         json_auto_t *init = streq(json_get_string(setup, "init"), "systemd") ? json_pack("[s]", "systemd") : NULL;
-        int r = choose_all(toolsets, init, distribution, false, chosen, error);
+        int r = choose_all(toolsets, init, distribution, chosen, error);
         for (size_t i = 0; r == 0 && i < json_array_size(agents); i++)
-                r = choose_all(toolsets, json_object_get(json_array_get(agents, i), "tools"), distribution, false,
+                r = choose_all(toolsets, json_object_get(json_array_get(agents, i), "tools"), distribution,
                                chosen, error);
-        return r < 0 ? r : choose_all(toolsets, json_object_get(setup, "tools"), distribution, true, chosen, error);
+        return r < 0 ? r : choose_all(toolsets, json_object_get(setup, "tools"), distribution, chosen, error);
 }
 
 static void add_tools_layer(json_t *layers, json_t *chosen) {

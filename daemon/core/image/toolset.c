@@ -77,6 +77,18 @@ int toolsets_installed(Daemon *daemon, const json_t **toolsets, const char **run
         return 0;
 }
 
+json_t *toolsets_describe(const json_t *toolsets, const char *distribution) {
+        json_t *list = json_array(), *definition;
+        const char *name;
+        json_object_foreach((json_t *)toolsets, name, definition)
+                json_array_append_new(list,
+                                      json_pack("{ss ss ss? sb}", "name", name, "description",
+                                                json_get_string(definition, "description"), "version",
+                                                json_get_string(json_object_get(definition, "version"), distribution),
+                                                "pinnable", json_object_get(definition, "pinned") != NULL));
+        return list;
+}
+
 static int refuse_unknown(const json_t *toolsets, const char *name, Error *error) {
         scoped_free const char **names = xcalloc(json_object_size(toolsets) + 1, sizeof(*names));
         size_t count = 0;

@@ -1,0 +1,53 @@
+/* What other commands say about a sandbox's image. */
+#include <inttypes.h>
+
+#include "client/image/image.h"
+#include "client/print.h"
+#include "proto/limits.h"
+#include "proto/units.h"
+
+void image_mention_age(const json_t *sandbox) {
+        uint64_t days = json_get_uint(sandbox, "image_age_days");
+        if (days < LIMIT_IMAGE_AGE_DAYS)
+                return;
+        if (json_get_bool(sandbox, "ephemeral"))
+                say("This image is %" PRIu64 " days old. `sbxctl image update`, with the same --agent and --tool, "
+                    "builds it anew.", days);
+        else
+                say("The image of %s is %" PRIu64 " days old. `sbxctl image update` builds it anew, and keeps its home.",
+                    text_of(sandbox, "name"), days);
+}
+
+void image_say_root_loss(const json_t *sandbox) {
+        say("  the root disk of %s (%s): what was installed in it, and every file outside its home and shared folders",
+            text_of(sandbox, "name"), size_format(json_get_uint(sandbox, "root_disk_bytes")).text);
+}
+
+static void say_change(const json_t *sandbox, const char *when) {
+        say("%s needs another image for its new choice of tools. %s deletes, for good:", text_of(sandbox, "name"), when);
+        image_say_root_loss(sandbox);
+}
+
+void image_mention_change(const json_t *sandbox) {
+        if (!json_get_bool(sandbox, "image_outdated"))
+                return;
+        say_change(sandbox, "Its next start");
+        say("To keep that disk, set the choice back before then.");
+}
+
+int image_settle(Link *link, const json_t *sandbox, Error *error) {
+        const char *name = text_of(sandbox, "name");
+        if (!json_get_bool(sandbox, "image_outdated"))
+                return 0;
+        if (json_get_uint(sandbox, "running_sessions") > 0)
+                return error_set(error, EBUSY, "End them, or take the new tools and agents away with `sbxctl set`.",
+                                 "%s needs a new root disk for its new choice of tools, but has running sessions", name);
+
+        say_change(sandbox, "That");
+        if (user_is_present() && !ask(false, "Give %s a new root disk?", name))
+                return error_set(error, ECANCELED,
+                                 "To keep that disk, take the new tools and agents away with `sbxctl set` before its "
+                                 "next start.",
+                                 "%s was not changed to the new image", name);
+        return link_call_slow(link, "sandbox.reset", json_pack("{ss sb}", "sandbox", name, "root", true), NULL, error);
+}

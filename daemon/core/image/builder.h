@@ -1,0 +1,10 @@
+/* Builds a layer inside a builder: an ephemeral sandbox with no folders and no secrets, whose root disk becomes the
+ * image. The builder of a shared layer is root's, so that no user can enter it or add to its rules. */
+#pragma once
+
+#include "daemon/core/image/build.h"
+
+/* Waits. Fills build->image. */
+int builder_run(ImageBuild *build, Error *error);
+/* At the start of sbxd: removes the builders and drafts that the last one left. */
+void builders_sweep(Daemon *daemon);

@@ -1,0 +1,115 @@
+#include "daemon/core/image/root.h"
+
+#include "daemon/core/audit.h"
+#include "daemon/core/images.h"
+#include "daemon/core/lifecycle.h"
+#include "daemon/core/session.h"
+#include "daemon/host/image-use.h"
+
+int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Error *error) {
+        Host *host = sandbox->daemon->host;
+        if (sandbox->image) {
+                int r = off_loop(image_open(host, sandbox->image, image, error));
+                if (r < 0)
+                        return error_set(error, r, "`sbxctl reset --root` gives it a new root disk, and keeps its home.",
+                                         "%s", error->message);
+                json_auto_t *details = off_loop(image_details(image));
+                if (off_loop(disks_usage(host, sandbox->id)).is_draft || image_suits(sandbox, details))
+                        return 0;
+        }
+        return images_ensure_for(sandbox, &(ImageWish){ .caller = caller, .starting = sandbox }, image, error);
+}
+
+/* A kill in between leaves a disk that was never written, which is as good over the old image as over the new. */
+static int root_replace(Sandbox *sandbox, const Image *image, Error *error) {
+        Host *host = sandbox->daemon->host;
+        uint64_t bytes = sandbox->resources.disk;
+        int r = off_loop(disks_create_root(host, sandbox->id, image, bytes, error));
+        if (r < 0)
+                return r;
+
+        scoped_free char *old = sandbox->image;
+        sandbox->image = xstrdup(image->name);
+        r = sandbox_save(sandbox, error);
+        if (r < 0) {
+                free(sandbox->image);
+                sandbox->image = ptr_move(&old);
+                return r;
+        }
+        r = sandbox->ephemeral ? 0 : daemon_sync(sandbox->daemon, error);
+        if (r == 0 && old && !streq(old, image->name))
+                off_loop_void(image_release(host, old, sandbox->id));
+        return r;
+}
+
+static int home_replace(Sandbox *sandbox, Error *error) {
+        uint64_t bytes = sandbox->resources.disk;
+        return off_loop(disks_create_home(sandbox->daemon->host, sandbox->id, bytes, error));
+}
+
+static int claim(Sandbox *sandbox, const Image *image, Error *error) {
+        return off_loop(image_claim(sandbox->daemon->host, image, sandbox->id, error));
+}
+
+static int record_reset(Sandbox *sandbox, const char *action, const char *detail, Error *error) {
+        return audit_record(sandbox, &(AuditEntry){ "lifecycle", action, NULL, "allow", "user", detail }, error);
+}
+
+int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Error *error) {
+        int r = sandbox->image ? 0 : home_replace(sandbox, error);
+        if (r == 0)
+                r = claim(sandbox, image, error);
+        if (r < 0 || streq(sandbox->image, image->name))
+                return r;
+
+        if (sandbox->image) {
+                caller_progress(caller,
+                                "%s gets a new root disk for its new choice of tools. Its home and shared folders stay; "
+                                "whatever else was installed or changed in it goes.",
+                                sandbox->name);
+                r = record_reset(sandbox, "reset root", "its choice of tools has changed", error);
+        }
+        return r < 0 ? r : root_replace(sandbox, image, error);
+}
+
+static int check_idle(const Sandbox *sandbox, const Reset *reset, Error *error) {
+        if (!reset->force && sessions_running(sandbox) > 0)
+                return error_set(error, EBUSY, "End them first, or use --force.", "'%s' has running sessions",
+                                 sandbox->name);
+        return 0;
+}
+
+static int reset_root(Sandbox *sandbox, const Image *image, Error *error) {
+        int r = record_reset(sandbox, "reset root", image->name, error);
+        if (r == 0)
+                r = claim(sandbox, image, error);
+        return r < 0 ? r : root_replace(sandbox, image, error);
+}
+
+int sandbox_reset(Sandbox *sandbox, const Caller *caller, const Reset *reset, Error *error) {
+        if (!reset->root && !reset->home)
+                return error_set(error, EINVAL, "Give --root, --home or both.", "no disk is named");
+        if (!sandbox->image)
+                return 0;
+        if (off_loop(disks_usage(sandbox->daemon->host, sandbox->id)).is_draft)
+                return error_set(error, EPERM, "`sbxctl rm -f` ends its build.", "'%s' is a builder", sandbox->name);
+
+        /* The image comes first, so that a build which fails costs nothing. */
+        Image image;
+        int r = check_idle(sandbox, reset, error);
+        if (r == 0 && reset->root)
+                r = images_ensure_for(sandbox, &(ImageWish){ .caller = caller }, &image, error);
+        if (r == 0)
+                r = check_idle(sandbox, reset, error);
+
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        if (r == 0)
+                r = sandbox_stop_and_lock(sandbox, "user", "to reset it", &lock, error);
+        if (r == 0 && reset->root)
+                r = reset_root(sandbox, &image, error);
+        if (r == 0 && reset->home && (r = record_reset(sandbox, "reset home", NULL, error)) == 0)
+                r = home_replace(sandbox, error);
+        if (r == 0)
+                sandbox_set_state(sandbox, sandbox->state);
+        return r;
+}
