@@ -88,10 +88,13 @@ static int check_agent(Link *link, const Choice *choice, Error *error) {
         }
         if (r < 0)
                 return r;
-        return link_call(link, "agent.check",
+        r = link_call(link, "agent.check",
                          json_pack("{ss sO* ss*}", "agent", choice->agent, "definition", definition, "sandbox",
                                    json_get_string(choice->sandbox, "name")),
                          NULL, error);
+        if (r < 0)
+                profile_blame(choice->catalogue, error);
+        return r;
 }
 
 /* A user's own agent is named again each time, so that the sandbox follows changes to its definition. */

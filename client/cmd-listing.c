@@ -118,15 +118,21 @@ static void print_grants(const json_t *grants) {
         print_section("Folders", table);
 }
 
+static char *rule_origin(const json_t *rule) {
+        if (*text_of(rule, "secret"))
+                return xasprintf("with the secret %s", text_of(rule, "secret"));
+        if (*text_of(rule, "agent"))
+                return xasprintf("with the agent %s", text_of(rule, "agent"));
+        return xstrdup(scope_words(text_of(rule, "scope")));
+}
+
 static void print_rules(const json_t *rules) {
         json_auto_t *table = json_array();
         size_t i;
         json_t *rule;
         json_array_foreach(rules, i, rule) {
                 scoped_free char *terms = rule_terms(rule);
-                scoped_free char *origin = *text_of(rule, "secret")
-                                                   ? xasprintf("with the secret %s", text_of(rule, "secret"))
-                                                   : xstrdup(scope_words(text_of(rule, "scope")));
+                scoped_free char *origin = rule_origin(rule);
                 table_add(table, text_of(rule, "decision"), text_of(rule, "rule"), origin, terms, NULL);
         }
         print_section("Network rules", table);

@@ -162,7 +162,7 @@ static int parse_script(json_t *params, const char *key, const char *value, Erro
         size_t size = 0;
         int r = lookup_path(value, &path, error);
         if (r == 0)
-                r = untrusted_read("/", path, LIMIT_PROJECT_FILE_BYTES, &text, &size, error);
+                r = untrusted_read("/", path, LIMIT_SETUP_SCRIPT_BYTES, &text, &size, error);
         if (r < 0)
                 return r;
         if (strlen(text) != size || !text_is_utf8(text))

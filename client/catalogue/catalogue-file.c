@@ -43,20 +43,25 @@ static int refuse_at(const Settings *file, const char *place, const char *hint, 
         return settings_blame(file, place, error);
 }
 
+static int check_rules(const Settings *file, const char *place, const json_t *parent, const char *key, bool presets,
+                       Error *error) {
+        const json_t *rules = json_object_get(parent, key);
+        for (size_t i = 0; i < json_array_size(rules); i++) {
+                const char *text = json_string_value(json_array_get(rules, i));
+                scoped_free char *here = xasprintf("%s.%s[%zu]", place, key, i);
+                HostPattern pattern;
+                if (!(presets && text[0] == '@') && host_pattern_parse(text, &pattern, error) < 0)
+                        return settings_blame(file, here, error);
+        }
+        return 0;
+}
+
 static int check_secret(const Settings *file, const char *name, const json_t *definition, Error *error) {
         scoped_free char *place = xasprintf("secrets.%s", name);
         if (!env_name_is_valid(name))
                 return refuse_at(file, place, "It is the variable that holds its placeholder, such as GH_TOKEN.",
                                  "this is not the name of a secret", error);
-
-        const json_t *hosts = json_object_get(definition, "hosts");
-        for (size_t i = 0; i < json_array_size(hosts); i++) {
-                scoped_free char *here = xasprintf("%s.hosts[%zu]", place, i);
-                HostPattern pattern;
-                if (host_pattern_parse(json_string_value(json_array_get(hosts, i)), &pattern, error) < 0)
-                        return settings_blame(file, here, error);
-        }
-        return 0;
+        return check_rules(file, place, definition, "hosts", false, error);
 }
 
 static int check_name(const Settings *file, const char *place, const char *name, Error *error) {
@@ -94,7 +99,7 @@ static int read_dotfiles(const Settings *file, json_t *dotfiles, Error *error) {
         return 0;
 }
 
-static int read_definitions(const Settings *file, json_t *secrets, json_t *agents, Error *error) {
+static int read_definitions(const Settings *file, json_t *secrets, json_t *agents, json_t *origins, Error *error) {
         const char *name;
         json_t *definition;
         json_object_foreach(json_object_get(file->document, "secrets"), name, definition) {
@@ -104,8 +109,10 @@ static int read_definitions(const Settings *file, json_t *secrets, json_t *agent
         }
         json_object_foreach(json_object_get(file->document, "agents"), name, definition) {
                 scoped_free char *place = xasprintf("agents.%s", name);
-                if (check_name(file, place, name, error) < 0)
+                if (check_name(file, place, name, error) < 0 || check_rules(file, place, definition, "hosts", true, error) < 0 ||
+                    check_rules(file, place, definition, "install_hosts", true, error) < 0)
                         return -EINVAL;
+                profile_add_origin(origins, file, place, "agent_definitions", name);
                 json_object_set(agents, name, definition);
         }
         return 0;
@@ -114,18 +121,18 @@ static int read_definitions(const Settings *file, json_t *secrets, json_t *agent
 int catalogue_parse(const char *path, const char *text, size_t size, json_t **catalogue, Error *error) {
         scoped(settings_free) Settings *file = NULL;
         json_auto_t *defaults = NULL, *profiles = json_object(), *secrets = json_object(), *agents = json_object();
-        json_auto_t *dotfiles = json_array();
+        json_auto_t *dotfiles = json_array(), *origins = json_array();
         int r = settings_parse(path, text, size, catalogue_fields, NULL, &file, error);
         if (r == 0)
                 r = profile_read(file, "defaults", json_object_get(file->document, "defaults"), NULL, &defaults, error);
         if (r == 0)
                 r = read_profiles(file, profiles, error);
         if (r == 0)
-                r = read_definitions(file, secrets, agents, error);
+                r = read_definitions(file, secrets, agents, origins, error);
         if (r == 0)
                 r = read_dotfiles(file, dotfiles, error);
         if (r == 0)
-                *catalogue = json_pack("{sO sO sO sO sO}", "agents", agents, "profiles", profiles, "dotfiles", dotfiles,
+                *catalogue = json_pack("{sO sO sO sO sO sO}", PROFILE_ORIGINS, origins, "agents", agents, "profiles", profiles, "dotfiles", dotfiles,
                                        "secrets", secrets, "defaults", defaults);
         return r;
 }

@@ -133,10 +133,10 @@ static int configure(Link *link, const json_t *catalogue, const char *method, co
                 return r;
 
         r = link_call(link, method, json_incref(params), sandbox, error);
-        if (r < 0)
-                profile_blame(settings, error);
-        else
+        if (r == 0)
                 say_unset_secrets(catalogue, settings, *sandbox);
+        else if (!profile_blame(catalogue, error))
+                profile_blame(settings, error);
         return r;
 }
 

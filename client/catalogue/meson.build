@@ -12,3 +12,5 @@ catalogue_parts = declare_dependency(
 
 client_sources += files('acceptance.c', 'catalogue.c', 'project.c', 'proposal.c')
 client_dependencies += [catalogue_parts, dependency('libcrypto')]
+
+unit_tests += [['catalogue', [catalogue_parts]], ['proposal', [catalogue_parts]]]

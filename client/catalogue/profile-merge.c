@@ -111,22 +111,36 @@ json_t *profile_withdrawal(const json_t *before, const json_t *after) {
         return withdrawal;
 }
 
-/* sbxd quotes a name that it refuses, gives a path as it is, and calls a single value by its key. */
-static bool is_named_in(const char *message, const char *key, const char *entry) {
-        if (!entry)
-                return !strchr(message, '/') && strcasestr(message, key);
-        scoped_free char *whole = xasprintf("'%s'", entry);
-        scoped_free char *stem = xasprintf("'%.*s'", (int)name_length(key, entry), entry);
-        return strstr(message, whole) || strstr(message, stem) || (streq(key, "mounts") && strstr(message, entry));
+static bool follows(const char *message, const char *words, const char *name) {
+        scoped_free char *phrase = xasprintf("%s%s", words, name);
+        const char *found = strstr(message, phrase);
+        return found && strchr(" :", found[strlen(phrase)]);
 }
 
-void profile_blame(const json_t *settings, Error *error) {
+/* An error of sbxd has no field for the value that it refuses, so this goes by how it words one. */
+static bool is_named_in(const char *message, const char *key, const char *entry) {
+        static const char *const quotas[] = { "cpus", "memory", "disk", NULL };
+        if (!entry)
+                return (starts_with(message, key) && strchr(":.", message[strlen(key)])) ||
+                       (strv_contains(quotas, key) && !strpbrk(message, "/'") && strcasestr(message, key));
+        if (streq(key, "mounts"))
+                return follows(message, "", entry);
+        if (streq(key, "agent_definitions"))
+                return follows(message, "definition of ", entry) || follows(message, "pinned ", entry);
+
+        scoped_free char *name = must(strndup(entry, name_length(key, entry))), *quoted = xasprintf("'%s'", name);
+        return strstr(message, quoted) || (streq(key, "tools") && (follows(message, "toolset ", name) ||
+                                                                   follows(message, "version of ", name)));
+}
+
+bool profile_blame(const json_t *settings, Error *error) {
         const json_t *origins = json_object_get(settings, PROFILE_ORIGINS);
         for (size_t i = json_array_size(origins); i-- > 0;) {
                 const json_t *origin = json_array_get(origins, i);
                 if (is_named_in(error->message, json_get_string(origin, "key"), json_get_string(origin, "entry"))) {
                         error_prefix(error, "%s", json_get_string(origin, "where"));
-                        return;
+                        return true;
                 }
         }
+        return false;
 }

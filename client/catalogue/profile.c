@@ -36,12 +36,12 @@ static const RpcField mount = { .type = RPC_OBJECT, .fields = mount_fields, .sho
 /* A file is shown in this order before it is accepted. What gives most access comes last, next to the question, where
  * a long script cannot push it off the screen. */
 const RpcField profile_fields[] = {
-        { "setup_script", RPC_STRING },
+        { "setup_script", RPC_STRING, .max = LIMIT_SETUP_SCRIPT_BYTES },
         { "env", RPC_ENV },
         { "label", RPC_STRING, .max = LIMIT_LABEL_BYTES },
         { "cpus", RPC_UINT, .min = 1 },
-        { "memory", RPC_SIZE, .min = MIB },
-        { "disk", RPC_SIZE, .min = MIB },
+        { "memory", RPC_SIZE },
+        { "disk", RPC_SIZE },
         { "distribution", RPC_STRING, CHOICES("debian", "ubuntu") },
         { "init", RPC_STRING, CHOICES("sbx", "systemd") },
         { "packages", LIST_OF(word) },
@@ -64,6 +64,12 @@ typedef struct Reader {
         json_t *origins;
         Error *error;
 } Reader;
+
+void profile_add_origin(json_t *origins, const Settings *file, const char *place, const char *key, const char *entry) {
+        scoped_free char *where = xasprintf("%s:%zu: %s", file->path, settings_line(file, place), place);
+        text_make_utf8(where);
+        json_array_append_new(origins, json_pack("{ss ss* ss}", "key", key, "entry", entry, "where", where));
+}
 
 static json_t *read_rule(const json_t *written, Error *error) {
         const char *text = json_get_string(written, "rule");
@@ -103,9 +109,21 @@ static json_t *read_secret(const json_t *written, Error *error) {
         return NULL;
 }
 
+/* A small bare number was meant as MiB or GiB, and nothing tells which. */
+static json_t *read_size(const json_t *written, Error *error) {
+        const char *text = json_string_value(written);
+        uint64_t bytes;
+        if (size_parse(text, &bytes, error) < 0)
+                return NULL;
+        if (bytes < MIB && !text[strspn(text, "0123456789.")]) {
+                error_format(error, EINVAL, "Write it like 512M or 4G.", "'%s' has no unit", text);
+                return NULL;
+        }
+        return json_integer((json_int_t)bytes);
+}
+
 /* A single value, or one entry of a list. */
 static json_t *read_value(Reader *reader, const RpcField *field, const char *place, const json_t *written) {
-        uint64_t bytes;
         json_t *value;
         if (field->item == &rule)
                 value = read_rule(written, reader->error);
@@ -113,21 +131,15 @@ static json_t *read_value(Reader *reader, const RpcField *field, const char *pla
                 value = read_mount(written, reader->folder, reader->error);
         else if (streq(field->name, "secrets"))
                 value = read_secret(written, reader->error);
-        else if (field->type == RPC_SIZE && size_parse(json_string_value(written), &bytes, NULL) == 0)
-                value = json_integer((json_int_t)bytes);
+        else if (field->type == RPC_SIZE)
+                value = read_size(written, reader->error);
         else
                 value = json_deep_copy(written);
         if (!value) {
                 settings_blame(reader->file, place, reader->error);
                 return NULL;
         }
-
-        scoped_free char *where =
-                xasprintf("%s:%zu: %s", reader->file->path, settings_line(reader->file, place), place);
-        text_make_utf8(where);
-        json_array_append_new(reader->origins,
-                              json_pack("{ss ss* ss}", "key", field->name, "entry",
-                                        field->item ? profile_entry_name(value) : NULL, "where", where));
+        profile_add_origin(reader->origins, reader->file, place, field->name, field->item ? profile_entry_name(value) : NULL);
         return value;
 }
 
