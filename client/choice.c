@@ -89,9 +89,9 @@ static int check_agent(Link *link, const Choice *choice, Error *error) {
         if (r < 0)
                 return r;
         r = link_call(link, "agent.check",
-                         json_pack("{ss sO* ss*}", "agent", choice->agent, "definition", definition, "sandbox",
-                                   json_get_string(choice->sandbox, "name")),
-                         NULL, error);
+                      json_pack("{ss sO* ss*}", "agent", choice->agent, "definition", definition, "sandbox",
+                                json_get_string(choice->sandbox, "name")),
+                      NULL, error);
         if (r < 0)
                 profile_blame(choice->catalogue, error);
         return r;

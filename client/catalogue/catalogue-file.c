@@ -109,7 +109,8 @@ static int read_definitions(const Settings *file, json_t *secrets, json_t *agent
         }
         json_object_foreach(json_object_get(file->document, "agents"), name, definition) {
                 scoped_free char *place = xasprintf("agents.%s", name);
-                if (check_name(file, place, name, error) < 0 || check_rules(file, place, definition, "hosts", true, error) < 0 ||
+                if (check_name(file, place, name, error) < 0 ||
+                    check_rules(file, place, definition, "hosts", true, error) < 0 ||
                     check_rules(file, place, definition, "install_hosts", true, error) < 0)
                         return -EINVAL;
                 profile_add_origin(origins, file, place, "agent_definitions", name);
@@ -132,8 +133,8 @@ int catalogue_parse(const char *path, const char *text, size_t size, json_t **ca
         if (r == 0)
                 r = read_dotfiles(file, dotfiles, error);
         if (r == 0)
-                *catalogue = json_pack("{sO sO sO sO sO sO}", PROFILE_ORIGINS, origins, "agents", agents, "profiles", profiles, "dotfiles", dotfiles,
-                                       "secrets", secrets, "defaults", defaults);
+                *catalogue = json_pack("{sO sO sO sO sO sO}", PROFILE_ORIGINS, origins, "agents", agents, "profiles",
+                                       profiles, "dotfiles", dotfiles, "secrets", secrets, "defaults", defaults);
         return r;
 }
 

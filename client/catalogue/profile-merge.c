@@ -129,8 +129,8 @@ static bool is_named_in(const char *message, const char *key, const char *entry)
                 return follows(message, "definition of ", entry) || follows(message, "pinned ", entry);
 
         scoped_free char *name = must(strndup(entry, name_length(key, entry))), *quoted = xasprintf("'%s'", name);
-        return strstr(message, quoted) || (streq(key, "tools") && (follows(message, "toolset ", name) ||
-                                                                   follows(message, "version of ", name)));
+        return strstr(message, quoted) ||
+               (streq(key, "tools") && (follows(message, "toolset ", name) || follows(message, "version of ", name)));
 }
 
 bool profile_blame(const json_t *settings, Error *error) {

@@ -139,7 +139,8 @@ static json_t *read_value(Reader *reader, const RpcField *field, const char *pla
                 settings_blame(reader->file, place, reader->error);
                 return NULL;
         }
-        profile_add_origin(reader->origins, reader->file, place, field->name, field->item ? profile_entry_name(value) : NULL);
+        profile_add_origin(reader->origins, reader->file, place, field->name,
+                           field->item ? profile_entry_name(value) : NULL);
         return value;
 }
 

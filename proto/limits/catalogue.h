@@ -2,7 +2,7 @@
 #pragma once
 
 #define CATALOGUE_LIMITS(X)                                                                                            \
-        X(PROJECT_FILE_BYTES, 64 << 10, "A project's `.sbx.yaml`.")                            \
+        X(PROJECT_FILE_BYTES, 64 << 10, "A project's `.sbx.yaml`.")                                                    \
         X(PROFILES, 200, "Profiles in a catalogue, and its agents.")                                                   \
         X(PROFILE_ENTRIES, 500, "Entries of one list in a profile, and a catalogue's dotfiles.")                       \
         X(ACCEPTANCES, 500, "Accepted settings files of one user.")                                                    \

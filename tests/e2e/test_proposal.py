@@ -1,4 +1,6 @@
 """What `run` proposes for a new sandbox, and which sandbox it uses for a folder and an agent."""
+import os
+import tempfile
 import termios
 
 import pexpect
@@ -18,10 +20,12 @@ agents:
 
 
 @pytest.fixture
-def user(make_daemon, tmp_path):
+def user(make_daemon):
     """On a daemon that can build no image, so that `run` ends once it has made its sandbox."""
+    images = tempfile.mkdtemp(dir=os.environ["SBX_TEST_SCRATCH"])
+    os.chmod(images, 0o755)
     with Mirror() as mirror:
-        yield make_daemon(f"mirror: http://{mirror.address}/debian", image_dir=tmp_path / "images").user("alice")
+        yield make_daemon(f"mirror: http://{mirror.address}/debian", image_dir=images).user("alice")
 
 
 def make_repository(user, *files):

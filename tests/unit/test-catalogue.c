@@ -118,7 +118,8 @@ static void a_fault_is_named_with_its_line(void **state) {
 }
 
 static void lists_add_up_and_other_values_replace(void **state) {
-        json_auto_t *settings = profile_of("{cpus: 2, ask: true, tools: [node@20, go], env: {A: 1, B: 2}, mounts: [/a]}");
+        json_auto_t *settings =
+                profile_of("{cpus: 2, ask: true, tools: [node@20, go], env: {A: 1, B: 2}, mounts: [/a]}");
         json_auto_t *more = profile_of("{ask: false, tools: [node@22, go], env: {B: 3}, mounts: ['/a:rw']}");
         profile_merge(settings, more);
         assert_json(settings, "{'cpus': 2, 'ask': false, 'tools': ['node@22', 'go'], 'env': {'A': '1', 'B': '3'},"
