@@ -1,4 +1,4 @@
-/* Commands about the host as a whole: its images, its health and its version. */
+/* Commands about the host as a whole: its health and its version. */
 #include <grp.h>
 #include <inttypes.h>
 #include <pwd.h>
@@ -8,36 +8,6 @@
 #include "client/command.h"
 #include "client/print.h"
 #include "proto/units.h"
-
-static int command_image_build(Invocation *invocation, Error *error) {
-        json_auto_t *image = NULL;
-        int r = link_call_slow(invocation->link, "image.build", json_object(), &image, error);
-        if (r == 0)
-                print_line("%s", text_of(image, "name"));
-        return r;
-}
-
-static int command_image_ls(Invocation *invocation, Error *error) {
-        json_auto_t *images = NULL, *table = json_array();
-        int r = link_call(invocation->link, "image.list", NULL, &images, error);
-        if (r < 0)
-                return r;
-        if (option_given(invocation, "json")) {
-                print_json(images, false);
-                return 0;
-        }
-
-        size_t i;
-        json_t *image;
-        table_add(table, "NAME", "DISK", "BUILT", "SANDBOXES", NULL);
-        json_array_foreach(images, i, image) {
-                scoped_free char *users = xasprintf("%" PRIu64, json_get_uint(image, "sandboxes"));
-                table_add(table, text_of(image, "name"), size_format(json_get_uint(image, "disk_bytes")).text,
-                          text_of(image, "built"), users, NULL);
-        }
-        table_print(table, "", true);
-        return 0;
-}
 
 static int greet(Link *link, json_t **greeting, Error *error) {
         return link_call(link, "hello",
@@ -152,10 +122,6 @@ static int command_version(Invocation *invocation, Error *error) {
 
 /* clang-format off */
 const Command host_commands[] = {
-        { "image build", command_image_build, "", 0, 0, 0, { 0 },
-          "Build the core image now, rather than at the first start." },
-        { "image ls", command_image_ls, "[--json]", 0, 0, 0, { json_options },
-          "List the images." },
         { "doctor", command_doctor, "[HOST[:PORT]] [--json]", 0, 1, 0, { json_options },
           "Check that this host can run sandboxes, and say what to fix.",
           "With HOST it tries the way there instead, and names the hop that fails. Exits with 1 if a check failed." },

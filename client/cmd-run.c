@@ -5,6 +5,7 @@
 #include "client/attach.h"
 #include "client/choice.h"
 #include "client/describe.h"
+#include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/personal/personal.h"
 #include "client/print.h"
@@ -132,7 +133,23 @@ static void remove_temporary(const Invocation *invocation, const char *name) {
         }
 }
 
-static int run_in(const Invocation *invocation, const Choice *choice, json_t *params, bool *goes_on, Error *error) {
+/* Gives the sandbox the image that it has chosen, and the user's own set-up. May replace choice->sandbox. */
+static int furnish(Link *link, Choice *choice, Error *error) {
+        if (json_get_bool(choice->sandbox, "image_outdated")) {
+                json_t *renewed = NULL;
+                int r = image_settle(link, choice->sandbox, error);
+                if (r < 0 || (r = lookup_sandbox(link, text_of(choice->sandbox, "name"), &renewed, error)) < 0)
+                        return r;
+                json_decref(choice->sandbox);
+                choice->sandbox = renewed;
+        }
+        image_mention_age(choice->sandbox);
+        if (json_is_false(json_object_get(choice->sandbox, "host_config")))
+                return 0;
+        return personal_prepare(link, choice->sandbox, choice->agent, choice->catalogue, error);
+}
+
+static int run_in(const Invocation *invocation, Choice *choice, json_t *params, bool *goes_on, Error *error) {
         const json_t *sandbox = choice->sandbox;
         int r = worktree_offer(invocation->link, sandbox, !is_running(sandbox), error);
         if (r < 0)
@@ -143,9 +160,8 @@ static int run_in(const Invocation *invocation, const Choice *choice, json_t *pa
         if (earlier)
                 return attach(invocation, text_of(sandbox, "name"), earlier, ATTACH_JOIN, goes_on, error);
 
-        if (!json_is_false(json_object_get(sandbox, "host_config")))
-                r = personal_prepare(invocation->link, sandbox, choice->agent, choice->catalogue, error);
-        return r < 0 ? r : session_run(invocation, sandbox, params, goes_on, error);
+        r = furnish(invocation->link, choice, error);
+        return r < 0 ? r : session_run(invocation, choice->sandbox, params, goes_on, error);
 }
 
 static int command_run(Invocation *invocation, Error *error) {

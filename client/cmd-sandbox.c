@@ -3,6 +3,7 @@
 #include "client/catalogue/profile.h"
 #include "client/catalogue/project.h"
 #include "client/describe.h"
+#include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/print.h"
 #include "client/settings.h"
@@ -62,7 +63,10 @@ static int command_set(Invocation *invocation, Error *error) {
                 return r;
         if (json_object_size(settings) == 0)
                 return error_usage(error, NULL, "no setting was given");
-        return catalogue_set(invocation->link, catalogue, invocation->sandbox, settings, &sandbox, error);
+        r = catalogue_set(invocation->link, catalogue, invocation->sandbox, settings, &sandbox, error);
+        if (r == 0)
+                image_mention_change(sandbox);
+        return r;
 }
 
 static void say_what_would_be_lost(const json_t *sandbox) {
@@ -135,7 +139,7 @@ const Command sandbox_commands[] = {
           { setting_options, setting_removal_options },
           "Change a sandbox's settings.",
           "Folders and the network change at once, variables and placeholders for new sessions, and processors,\n"
-          "memory and disk at the next start." },
+          "memory and disk at the next start. Other agents, tools or packages need a new root disk, and keep the home." },
         { "rm", command_rm, "[-f] NAME", 1, 1, COMMAND_NAMES_SANDBOX, { rm_options },
           "Remove a sandbox and its disks.",
           "Says what would be lost, and asks. Shared folders are never deleted." },

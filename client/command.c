@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "client/image/image.h"
 #include "client/personal/login.h"
 #include "proto/text.h"
 
@@ -21,6 +22,7 @@ const CommandFamily command_families[] = {
         { "Agents and settings files", catalogue_commands },
         { "Requests", request_commands },
         { "Decisions", audit_commands },
+        { "Images and disks", image_commands },
         { "This host", host_commands },
         { "Help", help_commands },
         { 0 },

@@ -4,6 +4,7 @@
 #include "client/catalogue/catalogue.h"
 #include "client/catalogue/profile.h"
 #include "client/catalogue/untrusted.h"
+#include "client/image/image.h"
 #include "client/print.h"
 #include "proto/limits.h"
 #include "proto/path.h"
@@ -61,6 +62,7 @@ static int take_effect(Link *link, const json_t *catalogue, const Acceptance *fi
                 json_auto_t *sandbox = NULL;
                 if (catalogue_update(link, catalogue, name, change, &sandbox, error) < 0)
                         return error_prefix(error, "cannot apply the file to %s", name);
+                image_mention_change(sandbox);
         }
         return acceptance_record(link, file, error);
 }
