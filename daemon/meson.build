@@ -80,5 +80,5 @@ executable('sbxd', 'main.c', 'places.c', api_sources,
            dependencies: [core, dependency('libsystemd')],
            install: true)
 
-unit_tests += [['folder-policy', [core]], ['store', [core]], ['task', [core]]]
+unit_tests += [['agent-definition', [core]], ['folder-policy', [core]], ['store', [core]], ['task', [core]]]
 unit_tests += [['remedy', [core]], ['rule-list', [core]], ['seal', [core]], ['secret-catalogue', [core]]]

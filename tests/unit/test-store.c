@@ -108,6 +108,23 @@ static void the_audit_log_is_pruned_for_each_owner_alone(void **state) {
         assert_int_equal(head.pruned_seq, 0);
 }
 
+static void a_database_from_before_set_ups_keeps_its_rows(void **state) {
+        assert_int_equal(put_sandbox("old"), 0);
+        assert_int_equal(put_session(1, 0), 0);
+        assert_int_equal(database_script(store,
+                                         "ALTER TABLE sandboxes DROP COLUMN setup; DROP TABLE acceptances;"
+                                         "ALTER TABLE sessions DROP COLUMN agent; PRAGMA user_version = 2",
+                                         &error),
+                         0);
+        store_close(ptr_move(&store));
+        assert_int_equal(store_open(path, &store, &error), 0);
+
+        assert_int_equal(store_sandbox_list(store, &rows, &error), 0);
+        assert_string_equal(json_get_string(json_array_get(rows, 0), "label"), "old");
+        assert_true(json_is_object(json_object_get(json_array_get(rows, 0), "setup")));
+        assert_int_equal(put_session(2, 0), 0);
+}
+
 static void a_newer_format_is_refused(void **state) {
         assert_int_equal(database_script(store, "PRAGMA user_version = 999", &error), 0);
         store_close(ptr_move(&store));
@@ -137,6 +154,7 @@ int main(void) {
                 TEST(changing_a_sandbox_keeps_its_rows_and_deleting_it_does_not),
                 TEST(only_the_oldest_ended_sessions_are_forgotten),
                 TEST(the_audit_log_is_pruned_for_each_owner_alone),
+                TEST(a_database_from_before_set_ups_keeps_its_rows),
                 TEST(a_newer_format_is_refused),
                 TEST(a_damaged_file_is_reported_and_left_alone),
         };
