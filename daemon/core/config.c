@@ -45,8 +45,8 @@ static const RpcField uid_range_fields[] = {
 
 /* Only checked by this table. Config keeps the object as it is. */
 static const RpcField mirror_fields[] = {
-        MIRROR("cargo"), MIRROR("docker"), MIRROR("github"), MIRROR("go"), MIRROR("maven"),
-        MIRROR("npm"),   MIRROR("pypi"),   MIRROR("ubuntu"), { 0 },
+        MIRROR("cargo"), MIRROR("docker"), MIRROR("github"), MIRROR("go"),     MIRROR("maven"),
+        MIRROR("node"),  MIRROR("npm"),    MIRROR("pypi"),   MIRROR("ubuntu"), { 0 },
 };
 
 static const RpcField word = { .type = RPC_STRING, .min = 1, .max = 4096 };

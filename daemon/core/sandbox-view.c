@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/core/grant.h"
+#include "daemon/core/images.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
 #include "daemon/core/request.h"
@@ -69,6 +70,7 @@ int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
                                json_pack("{sO so so so so}", "env", sandbox->env, "grants", grant_list(sandbox),
                                          "rules", network_describe_rules(sandbox), "secrets",
                                          secrets_describe_given(sandbox), "sessions", sessions));
+        images_describe_sandbox(sandbox, usage, *description);
         return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/core/agent/agent.h"
 #include "daemon/core/agent/launch.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/image/mirrors.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/request.h"
@@ -147,7 +148,8 @@ static json_t *command_shorten(const json_t *command) {
 }
 
 static json_t *guest_env(const Sandbox *sandbox, const SessionSpec *spec, const Launch *launch) {
-        json_t *env = agents_env(sandbox);
+        json_t *env = mirrors_env(sandbox->daemon->config);
+        json_object_update_new(env, agents_env(sandbox));
         json_object_update(env, sandbox->env);
         secrets_export(sandbox, env);
         json_object_update(env, spec->env);
