@@ -14,13 +14,15 @@ install: |
   ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm
   ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx
 pinned:
-  hosts: [nodejs.org]
+  hosts: [nodejs.org, "@npm"]
   install: |
-    curl -fsSL --retry 3 -o releases https://nodejs.org/dist/index.tab
+    site=${NODEJS_ORG_MIRROR:-https://nodejs.org/dist}
+    curl -fsSL --retry 3 -o releases "$site/index.tab"
     release=$(awk -v wanted="v$VERSION." 'index($1 ".", wanted) == 1 { print $1; exit }' releases)
-    [[ $release ]] || fail "nodejs.org has no version $VERSION"
-    folder=https://nodejs.org/dist/$release file=node-$release-linux-x64.tar.gz
+    [[ $release ]] || fail "$site has no version $VERSION"
+    folder=$site/$release file=node-$release-linux-x64.tar.gz
     download "$folder/$file" "$(published_sum "$folder/SHASUMS256.txt" "$file")" node.tar.gz
-    tar -xzf node.tar.gz -C /usr/local --strip-components=1 --no-same-owner --no-wildcards-match-slash --anchored --exclude='*/*.md'
+    tar -xzf node.tar.gz -C /usr/local --strip-components=1 --no-same-owner \
+      --no-wildcards-match-slash --anchored --exclude='*/*.md'
     # From version 25 on, node needs a library that the core image lacks.
     node --version 2>/dev/null || { apt-get update && apt-get install libatomic1 && node --version; }

@@ -47,6 +47,9 @@ static void preset_append(const Config *config, const Preset *preset, json_t *ho
                 host_append(hosts, *host, false);
 
         mirror_append(hosts, json_get_string(config->mirrors, preset->name + 1));
+        /* node-gyp fetches its headers from there. */
+        if (streq(preset->name, "@npm"))
+                mirror_append(hosts, json_get_string(config->mirrors, "node"));
         if (!streq(preset->name, "@apt"))
                 return;
         for (size_t i = 0; i < json_array_size(config->apt_mirrors); i++)

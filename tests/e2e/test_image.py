@@ -168,3 +168,13 @@ def test_daemons_that_share_an_image_folder_take_turns(builder, mirror):
             mirror.answering.set()
             assert (one.wait(60), two.wait(60)) == (1, 1)
     assert mirror.requests[-1].target.startswith("/2")
+
+
+def test_ubuntu_comes_from_its_own_mirror(builder, mirror):
+    user = builder(f"distribution: ubuntu\nmirrors: {{ubuntu: 'http://{mirror.address}/ubuntu'}}")
+    message = failed_build(user)
+    assert "Ubuntu 24.04" in message
+    if Path("/usr/share/keyrings/ubuntu-archive-keyring.gpg").exists():
+        assert mirror.requests[0].target == "/ubuntu/dists/noble/InRelease"
+    else:
+        assert "ubuntu-keyring is not installed" in message

@@ -71,8 +71,9 @@ json_t *mirrors_files(const Config *config) {
 
 json_t *mirrors_env(const Config *config) {
         scoped_free char *npm = url_of(config, "npm"), *go = url_of(config, "go"), *maven = url_of(config, "maven");
-        return must(json_pack("{ss* ss* ss*}", "COREPACK_NPM_REGISTRY", npm, "GOPROXY", go, "MAVEN_ARGS",
-                              maven ? "--global-settings " MAVEN_SETTINGS : NULL));
+        scoped_free char *node = url_of(config, "node");
+        return must(json_pack("{ss* ss* ss* ss*}", "COREPACK_NPM_REGISTRY", npm, "NODEJS_ORG_MIRROR", node, "GOPROXY", go,
+                              "MAVEN_ARGS", maven ? "--global-settings " MAVEN_SETTINGS : NULL));
 }
 
 int mirrors_tell_guest(Machine *machine, Error *error) {
