@@ -16,7 +16,7 @@ prepare: |
   analytics.enabled = false
   tui.show_tooltips = false
   # A shared server would end with the first session, and see only its folders. The rest need further hosts.
-  features = { daemon_auto_start = false, apps = false, plugins = false }
+  features = { daemon_auto_start = false, api_key_model_discovery = false, apps = false, plugins = false }
   projects."$project".trust_level = "trusted"
   mcp_servers.sbx = { command = "/run/sbx/bin/sbx-agent", args = ["mcp"], tool_timeout_sec = 3700 }
   END

@@ -11,9 +11,12 @@ hosts: [models.dev, models.opencode.ai]
 gateway_env: [ANTHROPIC_BASE_URL, OPENAI_BASE_URL]
 prepare: |
   printf '%s\n' "$SBX_NOTE" | sudo install -D -m 644 /dev/stdin /etc/opencode/sbx.md
-  sudo install -m 644 /dev/stdin /etc/opencode/opencode.json <<'END'
+  pin='{"options": {"baseURL": "'$SBX_GATEWAY'"}}'
+  providers='"provider": {"anthropic": '$pin', "openai": '$pin', "openrouter": '$pin'},'
+  sudo install -m 644 /dev/stdin /etc/opencode/opencode.json <<END
   {
-    "$schema": "https://opencode.ai/config.json",
+    "\$schema": "https://opencode.ai/config.json",
+    ${SBX_GATEWAY:+$providers}
     "autoupdate": false,
     "permission": "allow",
     "instructions": ["/etc/opencode/sbx.md"],
