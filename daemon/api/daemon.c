@@ -1,6 +1,7 @@
 /* Methods about sbxd itself and about the connection. */
 #include "daemon/api/api.h"
 #include "daemon/core/broker.h"
+#include "daemon/core/image/build.h"
 #include "daemon/core/reload.h"
 #include "daemon/core/trust.h"
 #include "daemon/host/doctor.h"
@@ -70,7 +71,7 @@ static void check_add(json_t *checks, const char *name, const char *status, cons
 
 static json_t *check_this_host(Client *client) {
         Daemon *daemon = client->daemon;
-        ImageSource source = daemon->config->image;
+        ImageSource source = build_source(daemon->config, daemon->config->distribution);
         json_t *checks = off_loop(host_doctor(daemon->host, &source));
         if (daemon->kvm_is_broken)
                 check_add(checks, "kvm-guest", "warning", "KVM is offered, but a guest came up only under emulation",
