@@ -53,7 +53,8 @@ class Client:
 
     def close(self):
         if self.process.returncode is None:
-            assert self.process.communicate(timeout=TIMEOUT) == ("", "") and self.process.returncode == 0
+            output, messages = self.process.communicate(timeout=TIMEOUT)
+            assert (self.process.returncode, output) == (0, ""), messages
 
 
 @pytest.fixture
