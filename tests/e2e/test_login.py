@@ -62,6 +62,17 @@ def guarded(issuer, handler):
     return lambda exchange: handler(exchange) if issuer.accepts(exchange) else exchange.reply("{}", 401)
 
 
+def chatgpt(exchange):
+    """Codex asks where its account lives, and compresses what it then sends."""
+    if exchange.path.endswith("/accounts/check"):
+        exchange.reply(json.dumps({"accounts": [{"id": ACCOUNT, "workspace_backend_origin": "https://chatgpt.com",
+                                                 "account_routing_override": "NO_CONSTRAINT"}]}))
+    elif exchange.command == "POST" and exchange.path.endswith("/responses"):
+        OpenAI().answer(exchange, None, "Subscribed.", "only")
+    else:
+        exchange.reply("{}", 426 if "Upgrade" in exchange.headers else 404)
+
+
 def test_claude_works_on_one_sign_in_across_expiries_and_a_restart(user, origins, ca):
     issuer = issuer_of(user, origins, "claude")
     origins.https(guarded(issuer, Anthropic("Subscribed.")), Anthropic.HOST)
@@ -95,7 +106,7 @@ def test_claude_works_on_one_sign_in_across_expiries_and_a_restart(user, origins
 
 def test_codex_completes_a_turn_for_its_account(user, origins, ca):
     issuer = issuer_of(user, origins, "codex")
-    api = origins.https(guarded(issuer, OpenAI("Subscribed.")), "chatgpt.com")
+    api = origins.https(guarded(issuer, chatgpt), "chatgpt.com")
     log_in(user, ca, "codex")
     for name in "GEMINI_API_KEY", "ANTHROPIC_API_KEY":
         user.ctl("secret", "set", name, "--lan", input="fixture-key")
