@@ -90,7 +90,7 @@ static void registry_add(Npmrc *npmrc, const char *key) {
         const char *fault = registry_fault(npmrc, uri, &pattern);
         if (fault)
                 bundle_note(npmrc->bundle, "Left out `%s` of ~/" NPMRC ": %s.", key, fault);
-        if (fault || is_public(pattern.host))
+        if (!url || fault || is_public(pattern.host))
                 return;
 
         const char *after_scheme = strstr(url, "//") + 2;
