@@ -38,8 +38,8 @@ static int command_build(Invocation *invocation, Error *error) {
 
 static void image_row(json_t *table, const json_t *image) {
         scoped_free char *users = xasprintf("%" PRIu64, json_get_uint(image, "sandboxes"));
-        scoped_free char *contents = xasprintf("%s%s", text_of(image, "summary"),
-                                               json_get_bool(image, "superseded") ? " (superseded)" : "");
+        scoped_free char *contents =
+                xasprintf("%s%s", text_of(image, "summary"), json_get_bool(image, "superseded") ? " (superseded)" : "");
         table_add(table, text_of(image, "name"), size_format(json_get_uint(image, "disk_bytes")).text,
                   text_of(image, "built"), users, contents, NULL);
 }
@@ -117,6 +117,12 @@ static int command_reset(Invocation *invocation, Error *error) {
         return 0;
 }
 
+static void remove_if_unused(Link *link, const char *image) {
+        Error refusal;
+        if (image_remove(link, image, &refusal) == 0)
+                say("Removed the old image %s.", image);
+}
+
 static int move_over(Link *link, const json_t *behind, bool force, Error *error) {
         const char *name = text_of(behind, "sandbox");
         json_auto_t *sandbox = NULL;
@@ -127,20 +133,21 @@ static int move_over(Link *link, const json_t *behind, bool force, Error *error)
         int r = lookup_sandbox(link, name, &sandbox, error);
         if (r == 0)
                 r = reset(link, sandbox, true, false, force, error);
-        if (r == 0)
-                say("%s now has %s, and has kept its home.", name, text_of(behind, "image"));
-        return r;
+        if (r < 0)
+                return r;
+        say("%s now has %s, and has kept its home.", name, text_of(behind, "image"));
+        remove_if_unused(link, text_of(sandbox, "image"));
+        return 0;
 }
 
-/* sbxd keeps those that are still in use. */
 static void remove_superseded(Link *link) {
         json_auto_t *images = NULL;
         Error refusal;
         link_call(link, "image.list", NULL, &images, &refusal);
         for (size_t i = 0; i < json_array_size(images); i++) {
                 const json_t *image = json_array_get(images, i);
-                if (json_get_bool(image, "superseded") && image_remove(link, text_of(image, "name"), &refusal) == 0)
-                        say("Removed the old image %s.", text_of(image, "name"));
+                if (json_get_bool(image, "superseded"))
+                        remove_if_unused(link, text_of(image, "name"));
         }
 }
 
@@ -151,7 +158,8 @@ static int update_sandboxes(Invocation *invocation, Error *error) {
         if (r == 0 && json_array_size(behind) == 0)
                 say("No sandbox is behind.");
         for (size_t i = 0; i < json_array_size(behind); i++)
-                if (move_over(invocation->link, json_array_get(behind, i), option_given(invocation, "force"), error) < 0) {
+                if (move_over(invocation->link, json_array_get(behind, i), option_given(invocation, "force"), error) <
+                    0) {
                         say_error(error);
                         r = EXIT_FAILURE;
                 }

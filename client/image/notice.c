@@ -12,9 +12,11 @@ void image_mention_age(const json_t *sandbox) {
                 return;
         if (json_get_bool(sandbox, "ephemeral"))
                 say("This image is %" PRIu64 " days old. `sbxctl image update`, with the same --agent and --tool, "
-                    "builds it anew.", days);
+                    "builds it anew.",
+                    days);
         else
-                say("The image of %s is %" PRIu64 " days old. `sbxctl image update` builds it anew, and keeps its home.",
+                say("The image of %s is %" PRIu64
+                    " days old. `sbxctl image update` builds it anew, and keeps its home.",
                     text_of(sandbox, "name"), days);
 }
 
@@ -24,7 +26,8 @@ void image_say_root_loss(const json_t *sandbox) {
 }
 
 static void say_change(const json_t *sandbox, const char *when) {
-        say("%s needs another image for its new choice of tools. %s deletes, for good:", text_of(sandbox, "name"), when);
+        say("%s needs another image for its new choice of tools. %s deletes, for good:", text_of(sandbox, "name"),
+            when);
         image_say_root_loss(sandbox);
 }
 
@@ -41,7 +44,8 @@ int image_settle(Link *link, const json_t *sandbox, Error *error) {
                 return 0;
         if (json_get_uint(sandbox, "running_sessions") > 0)
                 return error_set(error, EBUSY, "End them, or take the new tools and agents away with `sbxctl set`.",
-                                 "%s needs a new root disk for its new choice of tools, but has running sessions", name);
+                                 "%s needs a new root disk for its new choice of tools, but has running sessions",
+                                 name);
 
         say_change(sandbox, "That");
         if (user_is_present() && !ask(false, "Give %s a new root disk?", name))

@@ -22,7 +22,8 @@ static int layers_of(Daemon *daemon, const json_t *setup, json_t **layers, Error
         const json_t *toolsets = NULL;
         json_auto_t *agents = agents_install_steps_of(daemon->config, setup);
         int r = toolsets_installed(daemon, &toolsets, NULL, error);
-        return r < 0 ? r : recipe_layers(toolsets, setup, agents, json_get_string(setup, "distribution"), layers, error);
+        return r < 0 ? r
+                     : recipe_layers(toolsets, setup, agents, json_get_string(setup, "distribution"), layers, error);
 }
 
 static int name_layers(Search *search, Error *error) {

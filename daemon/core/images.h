@@ -10,7 +10,8 @@ typedef struct ImageWish {
 } ImageWish;
 
 /* These wait. `setup` is as sandbox-setup.h has it. `allow` holds rules for the user's own steps, and may be NULL. */
-int images_ensure(Daemon *daemon, const json_t *setup, json_t *allow, const ImageWish *wish, Image *image, Error *error);
+int images_ensure(Daemon *daemon, const json_t *setup, json_t *allow, const ImageWish *wish, Image *image,
+                  Error *error);
 int images_ensure_for(Sandbox *sandbox, const ImageWish *wish, Image *image, Error *error);
 /* Adds "image_built", "image_age_days", "image_outdated" and "home_id". */
 void images_describe_sandbox(Sandbox *sandbox, DisksUsage usage, json_t *description);

@@ -23,9 +23,10 @@ typedef struct Start {
 static int check_disks(Start *start, Error *error) {
         Sandbox *sandbox = start->sandbox;
         if (sandbox_is_missing(sandbox, off_loop(disks_usage(start->host, sandbox->id))))
-                return error_set(error, EBUSY, "Put them back, make them anew with `sbxctl reset`, or remove the sandbox with `sbxctl rm`.",
-                                 "its disks are missing from %s/disks/%s", host_settings(start->host)->state_dir,
-                                 sandbox->id);
+                return error_set(
+                        error, EBUSY,
+                        "Put them back, make them anew with `sbxctl reset`, or remove the sandbox with `sbxctl rm`.",
+                        "its disks are missing from %s/disks/%s", host_settings(start->host)->state_dir, sandbox->id);
         return 0;
 }
 
@@ -126,8 +127,8 @@ static int record_machine(Start *start, Error *error) {
 }
 
 static int (*const steps[])(Start *start, Error *error) = {
-        check_disks, find_image,   record_start,  make_disks,     boot,
-        plug_disks,  set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
+        check_disks,  find_image,   record_start,  make_disks,  boot,           plug_disks,
+        set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {

@@ -18,6 +18,7 @@
 
 #define LOW_SPACE (2 * GIB)
 #define DEBIAN_KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"
+#define UBUNTU_KEYRING "/usr/share/keyrings/ubuntu-archive-keyring.gpg"
 
 static void add(json_t *checks, const char *name, const char *status, const char *hint, const char *format, ...)
         PRINTF_LIKE(5, 6);
@@ -170,10 +171,12 @@ static void check_image(json_t *checks, Host *host, const ImageSource *source) {
 
         const char *if_missing = r == 0 ? "warning" : "failed";
         check_program(checks, "mmdebstrap", "mmdebstrap", if_missing);
-        if (access(DEBIAN_KEYRING, R_OK) == 0)
-                add_ok(checks, "keyring", DEBIAN_KEYRING);
+        bool is_ubuntu = streq(source->distribution, "ubuntu");
+        const char *keyring = is_ubuntu ? UBUNTU_KEYRING : DEBIAN_KEYRING;
+        if (access(keyring, R_OK) == 0)
+                add_ok(checks, "keyring", "%s", keyring);
         else
-                add_missing(checks, "keyring", if_missing, "debian-archive-keyring");
+                add_missing(checks, "keyring", if_missing, is_ubuntu ? "ubuntu-keyring" : "debian-archive-keyring");
 }
 
 json_t *host_doctor(Host *host, const ImageSource *source) {

@@ -187,7 +187,8 @@ static void write_devices(Xml *xml, const DomainSpec *spec) {
                 scoped_free char *index = xasprintf("%d", i);
                 xml_empty(xml, "controller", "type", "pci", "index", index, "model", "pci-bridge");
         }
-        write_disk(xml, spec->root_disk, spec->image_disk ? "qcow2" : "raw", spec->image_disk, DOMAIN_TARGET_ROOT, GUEST_DISK_ROOT);
+        write_disk(xml, spec->root_disk, spec->image_disk ? "qcow2" : "raw", spec->image_disk, DOMAIN_TARGET_ROOT,
+                   GUEST_DISK_ROOT);
         write_transport(xml, spec);
         write_network_card(xml, spec);
 

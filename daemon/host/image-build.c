@@ -82,7 +82,8 @@ static int spawn_builder(const char *folder, const CoreRecipe *recipe, const Ima
         scoped_free char *https = variable("https_proxy", source->proxy, getenv("https_proxy"));
         scoped_free char *direct = variable("no_proxy", source->no_proxy, getenv("no_proxy"));
         scoped_free char *distribution = variable("SBX_DISTRIBUTION", source->distribution, "debian");
-        const char *env[] = { PROCESS_PATH, "LC_ALL=C.UTF-8", distribution, mirror, security, packages, http, https, direct, NULL };
+        const char *env[] = { PROCESS_PATH, "LC_ALL=C.UTF-8", distribution, mirror, security, packages, http,
+                              https,        direct,           NULL };
         return process_spawn(&(ProcessSetup){ .argv = argv, .env = env, .fds = fds, .n_fds = 4 }, NULL, error);
 }
 

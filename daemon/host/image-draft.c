@@ -44,7 +44,8 @@ static int copy_kernel(const Image *parent, const char *folder, Error *error) {
 
 /* A copy, so that nothing which the builder's QEMU ever had open becomes part of the image. */
 static int copy_root(const Host *host, const char *disks_id, const char *folder, Error *error) {
-        scoped_free char *draft = disks_path(host, disks_id, DISK_FILE_DRAFT), *root = xasprintf("%s/root.ext4", folder);
+        scoped_free char *draft = disks_path(host, disks_id, DISK_FILE_DRAFT),
+                         *root = xasprintf("%s/root.ext4", folder);
         int r = disk_copy(draft, root, error);
         if (r == 0 && chmod(root, 0644) < 0)
                 return error_system(error, errno, "cannot open %s to QEMU", root);
@@ -60,7 +61,8 @@ static int write_details(const json_t *details, const char *folder, Error *error
 static int sync_files(const char *folder, Error *error) {
         scoped_free char *pattern = xasprintf("%s{/modules/*,/*,}", folder);
         glob_t found = { 0 };
-        int r = glob(pattern, GLOB_BRACE, NULL, &found) == 0 ? 0 : error_set(error, EIO, NULL, "cannot list %s", folder);
+        int r = glob(pattern, GLOB_BRACE, NULL, &found) == 0 ? 0
+                                                             : error_set(error, EIO, NULL, "cannot list %s", folder);
         for (size_t i = 0; r == 0 && i < found.gl_pathc; i++)
                 if (files_sync(found.gl_pathv[i]) < 0)
                         r = error_system(error, errno, "cannot write %s", found.gl_pathv[i]);

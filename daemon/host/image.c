@@ -108,8 +108,9 @@ json_t *image_details(const Image *image) {
         if (json_is_object(details))
                 return details;
         json_decref(details);
-        return must(json_pack("{so}", "contents",
-                              image_core_contents(starts_with(image->name, IMAGE_KIND_UBUNTU "-") ? "ubuntu" : "debian")));
+        return must(
+                json_pack("{so}", "contents",
+                          image_core_contents(starts_with(image->name, IMAGE_KIND_UBUNTU "-") ? "ubuntu" : "debian")));
 }
 
 int image_list(Host *host, Image **out, size_t *count, Error *error) {

@@ -271,7 +271,7 @@ def test_a_new_choice_gives_a_new_root_disk_and_says_so(own, ann, ben):
 
 
 def test_a_current_shared_image_is_not_every_users_to_remove(own, sbxd, ben, core):
-    assert "is shared, and still current" in ben.ctl("image", "rm", core, check=False).stderr
+    assert "is shared" in ben.ctl("image", "rm", core, check=False).stderr
     sbxd.user("root").ctl("image", "rm", core)
     assert core not in image_names(ben)
     assert own.sh("node --version").stdout == f"{RELEASE}\n"

@@ -79,7 +79,8 @@ static void a_users_input_reaches_only_the_last_layer(void **state) {
         json_auto_t *layers = layers_of("{'packages':['sl'],'setup_script':'make'}", "[" CLAUDE "," MINE "]");
         assert_int_equal(json_array_size(layers), 4);
         assert_json(member(layers, 1, "hosts"), "['@apt','@npm']");
-        assert_json(json_array_get(member(layers, 1, "steps"), 0), "{'name':'packages','packages':['golang-go','nodejs']}");
+        assert_json(json_array_get(member(layers, 1, "steps"), 0),
+                    "{'name':'packages','packages':['golang-go','nodejs']}");
         assert_json(member(layers, 2, "steps"), "[{'name':'claude','script':'npm i c'}]");
         assert_json(member(layers, 3, "hosts"), "['@apt','m.test']");
         assert_json(member(layers, 3, "steps"), "[{'name':'packages','packages':['sl']},"
@@ -103,7 +104,8 @@ static void the_choice_names_the_image_however_it_is_written(void **state) {
 
 static void only_a_users_own_layer_depends_on_the_user(void **state) {
         const char *own = "{'packages':['sl']}";
-        assert_string_equal(name_of("{}", "[" CLAUDE "]", "core-1", 1).text, name_of("{}", "[" CLAUDE "]", "core-1", 2).text);
+        assert_string_equal(name_of("{}", "[" CLAUDE "]", "core-1", 1).text,
+                            name_of("{}", "[" CLAUDE "]", "core-1", 2).text);
         assert_string_not_equal(name_of(own, "[]", "core-1", 1).text, name_of(own, "[]", "core-1", 2).text);
         assert_string_not_equal(name_of(own, "[]", "core-1", 1).text, name_of(own, "[]", "core-2", 1).text);
         assert_string_equal(name_of(own, "[]", "core-1", 1).text, name_of(own, "[]", "core-1.7", 1).text);
@@ -123,8 +125,9 @@ static void ubuntu_has_its_own_packages_and_versions(void **state) {
 }
 
 static void bad_words_are_refused(void **state) {
-        static const char *const tools[] = { "",         "@22",       "node@",     "node@22.",  "node@.1",   "node@1.2.3.4",
-                                             "node@022", "node@12345", "node@22 x", "node@lts", "jdk@17.0", "gh@2",
+        static const char *const tools[] = { "",          "@22",          "node@",    "node@22.",
+                                             "node@.1",   "node@1.2.3.4", "node@022", "node@12345",
+                                             "node@22 x", "node@lts",     "jdk@17.0", "gh@2",
                                              "../node" };
         static const char *const packages[] = { "", "x", "-o", "vim-", "a b", "Vim", "vim=1", "./x.deb", "?installed" };
         Error error;
@@ -144,7 +147,8 @@ static void every_host_of_a_toolset_is_a_rule(void **state) {
         assert_true(json_array_size(hosts) > 5);
         for (size_t i = 0; i < json_array_size(hosts); i++) {
                 scoped_free char *rule = NULL;
-                assert_int_equal(rule_text_parse(&(Config){ 0 }, json_string_value(json_array_get(hosts, i)), &rule, NULL), 0);
+                assert_int_equal(
+                        rule_text_parse(&(Config){ 0 }, json_string_value(json_array_get(hosts, i)), &rule, NULL), 0);
         }
 }
 

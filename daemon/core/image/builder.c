@@ -31,7 +31,8 @@ static int take_turn(ImageBuild *build, Error *error) {
                 if (r < 0)
                         return r;
                 build->has_turn = turn_is_free(build);
-                r = build->has_turn ? off_loop(image_draft_open(build->daemon->host, build->order.name, error)) : -EBUSY;
+                r = build->has_turn ? off_loop(image_draft_open(build->daemon->host, build->order.name, error))
+                                    : -EBUSY;
                 if (r != -EBUSY)
                         return r;
 
@@ -142,10 +143,10 @@ static int builder_hand_in(ImageBuild *build, Error *error) {
                 return r;
 
         json_auto_t *below = off_loop(image_details(parent));
-        json_auto_t *details = must(json_pack(
-                "{sI ss sI so}", "requester", (json_int_t)build->order.requester.uid, "parent", parent->name,
-                "base_built", (json_int_t)image_base_built_ms(parent, below), "contents",
-                json_deep_copy(json_object_get(build->order.layer, "contents"))));
+        json_auto_t *details =
+                must(json_pack("{sI ss sI so}", "requester", (json_int_t)build->order.requester.uid, "parent",
+                               parent->name, "base_built", (json_int_t)image_base_built_ms(parent, below), "contents",
+                               json_deep_copy(json_object_get(build->order.layer, "contents"))));
         return off_loop(image_draft_finish(build->daemon->host, build->order.name, parent, builder->id, details,
                                            &build->image, error));
 }

@@ -15,7 +15,7 @@ static char *url_of(const Config *config, const char *mirror) {
                 return NULL;
         char *public = text_without_logins(url);
         while (ends_with(public, "/"))
-                public[strlen(public) - 1] = '\0';
+        public[strlen(public) - 1] = '\0';
         return public;
 }
 
@@ -72,12 +72,13 @@ json_t *mirrors_files(const Config *config) {
 json_t *mirrors_env(const Config *config) {
         scoped_free char *npm = url_of(config, "npm"), *go = url_of(config, "go"), *maven = url_of(config, "maven");
         scoped_free char *node = url_of(config, "node");
-        return must(json_pack("{ss* ss* ss* ss*}", "COREPACK_NPM_REGISTRY", npm, "NODEJS_ORG_MIRROR", node, "GOPROXY", go,
-                              "MAVEN_ARGS", maven ? "--global-settings " MAVEN_SETTINGS : NULL));
+        return must(json_pack("{ss* ss* ss* ss*}", "COREPACK_NPM_REGISTRY", npm, "NODEJS_ORG_MIRROR", node, "GOPROXY",
+                              go, "MAVEN_ARGS", maven ? "--global-settings " MAVEN_SETTINGS : NULL));
 }
 
 int mirrors_tell_guest(Machine *machine, Error *error) {
-        int r = guest_call(machine, "guest.files", json_pack("{so}", "files", mirrors_files(machine->sandbox->daemon->config)),
+        int r = guest_call(machine, "guest.files",
+                           json_pack("{so}", "files", mirrors_files(machine->sandbox->daemon->config)),
                            GUEST_TIMEOUT_MS, NULL, error);
         /* A guest whose disk is full or damaged must still take the commands that would mend it. */
         if (r == -EIO)

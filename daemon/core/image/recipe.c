@@ -63,8 +63,8 @@ static void layers_append(json_t *layers, json_t *layer) {
 }
 
 /* A word with a version takes the place of an earlier one for the same toolset. */
-static int choose_all(const json_t *toolsets, const json_t *texts, const char *distribution,
-                      json_t *chosen, Error *error) {
+static int choose_all(const json_t *toolsets, const json_t *texts, const char *distribution, json_t *chosen,
+                      Error *error) {
         for (size_t i = 0; i < json_array_size(texts); i++) {
                 const char *text = json_string_value(json_array_get(texts, i));
                 json_auto_t *choice = NULL;
@@ -83,8 +83,8 @@ static int tools_choose(const json_t *toolsets, const json_t *setup, const json_
         json_auto_t *init = streq(json_get_string(setup, "init"), "systemd") ? json_pack("[s]", "systemd") : NULL;
         int r = choose_all(toolsets, init, distribution, chosen, error);
         for (size_t i = 0; r == 0 && i < json_array_size(agents); i++)
-                r = choose_all(toolsets, json_object_get(json_array_get(agents, i), "tools"), distribution,
-                               chosen, error);
+                r = choose_all(toolsets, json_object_get(json_array_get(agents, i), "tools"), distribution, chosen,
+                               error);
         return r < 0 ? r : choose_all(toolsets, json_object_get(setup, "tools"), distribution, chosen, error);
 }
 
@@ -222,7 +222,8 @@ static void words_append(char **text, const char *more) {
 }
 
 char *contents_summarise(const json_t *contents) {
-        char *text = xstrdup(json_get_string(contents, "distribution") ? json_get_string(contents, "distribution") : "");
+        char *text =
+                xstrdup(json_get_string(contents, "distribution") ? json_get_string(contents, "distribution") : "");
         for (const char *const *key = (const char *const[]){ "tools", "agents", NULL }; *key; key++)
                 for (size_t i = 0; i < json_array_size(json_object_get(contents, *key)); i++)
                         words_append(&text, json_string_value(json_array_get(json_object_get(contents, *key), i)));

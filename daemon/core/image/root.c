@@ -11,8 +11,9 @@ int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Erro
         if (sandbox->image) {
                 int r = off_loop(image_open(host, sandbox->image, image, error));
                 if (r < 0)
-                        return error_set(error, r, "`sbxctl reset --root` gives it a new root disk, and keeps its home.",
-                                         "%s", error->message);
+                        return error_set(error, r,
+                                         "`sbxctl reset --root` gives it a new root disk, and keeps its home.", "%s",
+                                         error->message);
                 json_auto_t *details = off_loop(image_details(image));
                 if (off_loop(disks_usage(host, sandbox->id)).is_draft || image_suits(sandbox, details))
                         return 0;
@@ -63,10 +64,11 @@ int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Err
                 return r;
 
         if (sandbox->image) {
-                caller_progress(caller,
-                                "%s gets a new root disk for its new choice of tools. Its home and shared folders stay; "
-                                "whatever else was installed or changed in it goes.",
-                                sandbox->name);
+                caller_progress(
+                        caller,
+                        "%s gets a new root disk for its new choice of tools. Its home and shared folders stay; "
+                        "whatever else was installed or changed in it goes.",
+                        sandbox->name);
                 r = record_reset(sandbox, "reset root", "its choice of tools has changed", error);
         }
         return r < 0 ? r : root_replace(sandbox, image, error);

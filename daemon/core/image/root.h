@@ -3,7 +3,8 @@
 
 #include "daemon/core/sandbox.h"
 
-/* The image for its next start: the one that it has, unless it has none or its choice has changed. Builds if need be. */
+/* The image for its next start: the one that it has, unless it has none or its choice has changed. Builds if need be.
+ */
 int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Error *error);
 /* Gives a stopped, locked sandbox the disks to boot that image with. Says so if this costs it its root disk. */
 int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Error *error);

@@ -122,8 +122,8 @@ static int step_failure(const Output *output, const char *name, int status, Erro
         const json_t *refusals = output->build->builder->network->denied;
         const json_t *last = json_array_get(refusals, json_array_size(refusals) - 1);
         scoped_free char *hint = advise(output);
-        scoped_free char *refusal = last ? xasprintf(" (it could not reach %.260s: %.100s)", json_get_string(last, "target"),
-                                                     json_get_string(last, "reason"))
+        scoped_free char *refusal = last ? xasprintf(" (it could not reach %.260s: %.100s)",
+                                                     json_get_string(last, "target"), json_get_string(last, "reason"))
                                          : xstrdup("");
         return error_set(error, EIO, hint, "the step for %s ended with status %d%s%s%s", name, status, refusal,
                          output->untrusted_cause[0] ? ": " : "", output->untrusted_cause);

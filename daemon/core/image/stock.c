@@ -12,19 +12,15 @@ static bool is_visible(const Image *image, const json_t *details, uid_t viewer) 
         return !image_is_own(image) || viewer == 0 || image_was_requested_by(details, viewer);
 }
 
-/* A later build has taken its place, or for core, other settings have. */
-static bool is_superseded(Daemon *daemon, const Image *image, const json_t *details) {
-        const char *distribution = json_get_string(json_object_get(details, "contents"), "distribution");
-        ImageSource source = build_source(daemon->config, distribution);
+/* A later build of the same recipe has taken its place. */
+static bool is_superseded(Daemon *daemon, const Image *image) {
         Image newest;
-        int r = json_object_get(details, "parent") ? off_loop(image_find(daemon->host, image->name, &newest, NULL))
-                                                   : off_loop(image_core_find(daemon->host, &source, &newest, NULL));
-        return r == 0 && !streq(newest.name, image->name);
+        return off_loop(image_find(daemon->host, image->name, &newest, NULL)) == 0 && !streq(newest.name, image->name);
 }
 
 json_t *image_describe(Daemon *daemon, uid_t viewer, const Image *image) {
         json_auto_t *details = off_loop(image_details(image));
-        bool superseded = is_superseded(daemon, image, details);
+        bool superseded = is_superseded(daemon, image);
         json_int_t users = 0;
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
@@ -32,10 +28,10 @@ json_t *image_describe(Daemon *daemon, uid_t viewer, const Image *image) {
 
         json_t *contents = json_object_get(details, "contents");
         scoped_free char *summary = contents_summarise(contents);
-        json_t *description =
-                json_pack("{ss sI so sI sb sb ss? ss}", "name", image->name, "disk_bytes", (json_int_t)image->disk_bytes,
-                          "built", json_time(image->built_ms), "sandboxes", users, "shared", !image_is_own(image),
-                          "superseded", superseded, "parent", json_get_string(details, "parent"), "summary", summary);
+        json_t *description = json_pack("{ss sI so sI sb sb ss? ss}", "name", image->name, "disk_bytes",
+                                        (json_int_t)image->disk_bytes, "built", json_time(image->built_ms), "sandboxes",
+                                        users, "shared", !image_is_own(image), "superseded", superseded, "parent",
+                                        json_get_string(details, "parent"), "summary", summary);
         json_object_update(description, contents);
         json_object_del(description, "own_scripts");
         return description;
@@ -70,7 +66,8 @@ static int check_unused(const Daemon *daemon, uid_t caller, const char *name, Er
 
         for (const ImageBuild *build = daemon->build; build; build = build->next)
                 if (streq(build->order.parent.name, name))
-                        return error_set(error, EBUSY, "Try again when that has ended.", "%s is in use by a build", name);
+                        return error_set(error, EBUSY, "Try again when that has ended.", "%s is in use by a build",
+                                         name);
         return 0;
 }
 
@@ -83,16 +80,16 @@ int images_remove(Daemon *daemon, uid_t caller, const char *name, Error *error) 
         if (r < 0)
                 return r;
 
-        bool may = caller == 0 || image_was_requested_by(details, caller) || is_superseded(daemon, &image, details);
+        bool may = caller == 0 || image_was_requested_by(details, caller) || is_superseded(daemon, &image);
         r = check_unused(daemon, caller, name, error);
         if (r == 0 && !may)
                 return error_set(error, EACCES, "Root can remove it, and so can the user who had it built.",
-                                 "%s is shared, and still current", name);
+                                 "%s is shared, and has not been superseded", name);
         if (r == 0)
                 r = off_loop(image_remove(daemon->host, &image, error));
         if (r == 0)
-                audit_record_for(daemon, caller, NULL, &(AuditEntry){ "lifecycle", "remove image", name, "allow", "user" },
-                                 NULL);
+                audit_record_for(daemon, caller, NULL,
+                                 &(AuditEntry){ "lifecycle", "remove image", name, "allow", "user" }, NULL);
         return r;
 }
 
@@ -119,7 +116,8 @@ int images_update(Daemon *daemon, const Caller *caller, Sandbox *only, json_t **
                 if (r == -ECANCELED)
                         return r;
                 if (r < 0)
-                        json_array_append_new(behind, json_pack("{ss so}", "sandbox", name, "problem", rpc_error_to_json(error)));
+                        json_array_append_new(
+                                behind, json_pack("{ss so}", "sandbox", name, "problem", rpc_error_to_json(error)));
                 else if (!streq(image.name, sandbox->image))
                         json_array_append_new(behind, json_pack("{ss ss}", "sandbox", name, "image", image.name));
         }
