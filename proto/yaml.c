@@ -183,8 +183,8 @@ static const char *syntax_hint(const char *text, size_t size) {
                 return "The file has a no-break space, which looks like a space. Type it again as a plain one.";
         if (memmem(text, size, "```", 3))
                 return "Remove the lines with ```.";
-        if (memmem(text, size, "@", 1) || memmem(text, size, "*", 1))
-                return "Put a value that starts with @ or * in quotes, and indent with spaces, not tabs.";
+        if (!memchr(text, '\t', size) && (memchr(text, '@', size) || memchr(text, '*', size)))
+                return "Put a value that has punctuation in quotes, such as \"@npm\" or \"*.example.com\".";
         return "Indent with spaces, not tabs, and put a value that has punctuation in quotes.";
 }
 
@@ -264,6 +264,9 @@ int settings_parse(const char *path, const char *text, size_t size, const RpcFie
         Error why;
         if (rpc_decode(fields, settings->document, out, &why) < 0) {
                 at_line(path, settings_line(settings, why.field), &why);
+                if (ends_with(why.message, ", not null"))
+                        snprintf(why.hint, sizeof(why.hint),
+                                 "Give it a value, or remove it. Empty text is written \"\".");
                 return error_copy(error, &why);
         }
         *result = ptr_move(&settings);

@@ -1,5 +1,6 @@
 #include "client/catalogue/catalogue.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -110,16 +111,16 @@ static void add_definitions(const json_t *catalogue, json_t *params) {
                 json_object_set(params, "agent_definitions", definitions);
 }
 
-static void say_unset_secrets(const json_t *catalogue, const json_t *settings, const json_t *sandbox) {
-        size_t i;
+/* Whoever is told to set a secret needs to know which token is meant. */
+static void explain_secret(const json_t *catalogue, Error *error) {
+        const char *name;
         json_t *secret;
-        json_array_foreach(json_object_get(sandbox, "secrets"), i, secret) {
-                const char *name = text_of(secret, "name");
-                const char *purpose =
-                        text_of(json_object_get(json_object_get(catalogue, "secrets"), name), "description");
-                if (!json_get_bool(secret, "set") && texts_contain(json_object_get(settings, "secrets"), name))
-                        say("%s%s%s%s has no value yet. Give it one with `sbxctl secret set %s`.", name,
-                            *purpose ? " (" : "", purpose, *purpose ? ")" : "", name);
+        json_object_foreach(json_object_get(catalogue, "secrets"), name, secret) {
+                scoped_free char *words = xasprintf("no secret %s", name);
+                size_t used = strlen(error->message);
+                if (*text_of(secret, "description") && ends_with(error->message, words))
+                        snprintf(error->message + used, sizeof(error->message) - used, " (%s)",
+                                 text_of(secret, "description"));
         }
 }
 
@@ -134,9 +135,10 @@ static int configure(Link *link, const json_t *catalogue, const char *method, co
 
         r = link_call(link, method, json_incref(params), sandbox, error);
         if (r == 0)
-                say_unset_secrets(catalogue, settings, *sandbox);
-        else if (!profile_blame(catalogue, error))
+                return 0;
+        if (!profile_blame(catalogue, error))
                 profile_blame(settings, error);
+        explain_secret(catalogue, error);
         return r;
 }
 
@@ -186,7 +188,9 @@ int catalogue_update(Link *link, const json_t *catalogue, const char *name, cons
                 for (size_t i = 0; i < json_array_size(entries); i++) {
                         json_t *params = json_pack("{ss s[O]}", "sandbox", name, key, json_array_get(entries, i));
                         int r = link_call(link, "sandbox.set", params, NULL, error);
-                        if (r < 0 && r != -ENOENT)
+                        if (r == -ENOENT)
+                                say("Nothing to take away: %s.", error->message);
+                        else if (r < 0)
                                 return r;
                 }
         return catalogue_set(link, catalogue, name, rest, sandbox, error);

@@ -125,6 +125,8 @@ static bool is_named_in(const char *message, const char *key, const char *entry)
                        (strv_contains(quotas, key) && !strpbrk(message, "/'") && strcasestr(message, key));
         if (streq(key, "mounts"))
                 return follows(message, "", entry);
+        if (streq(key, "secrets"))
+                return follows(message, "secret ", entry);
         if (streq(key, "agent_definitions"))
                 return follows(message, "definition of ", entry) || follows(message, "pinned ", entry);
 

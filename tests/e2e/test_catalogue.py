@@ -70,6 +70,8 @@ def test_defaults_then_profiles_then_options(user, project):
     assert (plain["memory_bytes"], plain["tools"]) == (GIB, [])
     assert {rule["rule"]: rule["lan"] for rule in plain["rules"]} == {"@github": False, "wiki.corp.test:443": True}
 
+    unset = project.refused("create", "x", "--profile", "web")
+    assert "config.yaml:8: " in unset and "HTTPS clones" in unset and "sbxctl secret set GITLAB_TOKEN" in unset
     project.ctl("secret", "set", "GITLAB_TOKEN", input="glpat-0123456789")
     web = project.create("--cpus", "2", "--profile", "web", "--profile", "big", "--no-allow", "@github", "--tool", "gh")
     assert (web["cpus"], web["memory_bytes"], web["tools"]) == (2, 2 * GIB, ["node@22", "gh"])

@@ -91,6 +91,7 @@ static void a_fault_is_named_with_its_line(void **state) {
                 { "defaults:\r\n  cpus: 2\r\n  memroy: 4G", "f:3: defaults.memroy: unknown field", "'memory'" },
                 { "defaults:\n  memory: lots", "f:2: defaults.memory: 'lots' is not a size", "4G" },
                 { "defaults:\n  memory: 4096", "f:2: defaults.memory: '4096' has no unit", "4G" },
+                { "defaults:\n  env:\n    A:", "f:3: defaults.env.A: expected text", "Give it a value" },
                 { "defaults:\n  workspace: /", "f:2: defaults.workspace: unknown field", "" },
                 { "defaults:\n  force: true", "f:2: defaults.force: unknown field", "" },
                 { "defaults:\n  caches:\n  - go\n  - nmp", "f:4: defaults.caches[1]: unknown value", "'npm'" },
