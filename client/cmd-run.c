@@ -168,9 +168,7 @@ static int command_run(Invocation *invocation, Error *error) {
         json_auto_t *params = json_object();
         scoped(choice_free) Choice *choice = NULL;
         int r = session_parse(invocation, params, error);
-        if (r == 0)
-                r = choice_make(invocation, &choice, error);
-        if (r < 0)
+        if (r < 0 || (r = choice_make(invocation, &choice, error)) < 0)
                 return r;
 
         bool goes_on = false;

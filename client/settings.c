@@ -161,9 +161,7 @@ static int parse_script(json_t *params, const char *key, const char *value, Erro
         scoped_free char *path = NULL, *text = NULL;
         size_t size = 0;
         int r = lookup_path(value, &path, error);
-        if (r == 0)
-                r = untrusted_read("/", path, LIMIT_SETUP_SCRIPT_BYTES, &text, &size, error);
-        if (r < 0)
+        if (r < 0 || (r = untrusted_read("/", path, LIMIT_SETUP_SCRIPT_BYTES, &text, &size, error)) < 0)
                 return r;
         if (strlen(text) != size || !text_is_utf8(text))
                 return error_set(error, EINVAL, "Save it as UTF-8.", "the script %s is not UTF-8 text", path);

@@ -16,6 +16,7 @@ agents:
     command: [bash, -c, 'echo "<$*|$PWD>"', echo, first]
   keyed: {command: ["true"], secrets: {KEYED_TOKEN: [api.keyed.test]}}
   broken: {description: no command}
+  waiter: {command: [bash, -c, 'echo waiting; read -r word; echo "<$word>"']}
 """
 
 
@@ -137,7 +138,7 @@ def test_the_folder_and_the_agent_choose_the_sandbox(user):
     assert [sandbox["agents"] for sandbox in user.json("ls")] == [["claude", "codex"], ["codex"]]
 
 
-def test_from_a_subfolder_an_agent_starts_there_with_the_whole_repository(alice):
+def test_from_a_subfolder_an_agent_starts_there_with_the_whole_repository_and_can_be_returned_to(alice):
     root, env = make_repository(alice, "a/file", "b/file"), {"XDG_CONFIG_HOME": alice.mkdir()}
     alice.write(env["XDG_CONFIG_HOME"] / "sbx/config.yaml", AGENTS)
     try:
@@ -146,5 +147,13 @@ def test_from_a_subfolder_an_agent_starts_there_with_the_whole_repository(alice)
         assert f"<first|{root}/b>" in run_on_terminal(alice, root / "b", "", "echo", env=env)
         assert alice.json("show", root.name)["workspace"] == str(root)
         assert settings(alice, root) == ([], ["forge.test", "@apt"], True)
+
+        alice.ctl("run", "waiter", "-n", root.name, "-d", env=env)
+        child = alice.spawn("run", "waiter", cwd=root, env=env)
+        child.expect_exact("(waiter) is still running. Attach to it? [Y/n]")
+        child.sendline()
+        child.expect_exact("waiting")
+        child.sendline("back")
+        child.expect_exact("<back>")
     finally:
         alice.ctl("rm", "-f", root.name, check=False)
