@@ -119,7 +119,8 @@ class Google(Model):
             # It asks a small model which model should answer.
             step = json.dumps({"complexity_reasoning": "", "complexity_score": 1, "reasoning": "",
                                "model_choice": "flash"})
-        part = {"functionCall": {"name": step.tool, "args": step.arguments}} if isinstance(step, Call) else {"text": step}
+        calls = isinstance(step, Call)
+        part = {"functionCall": {"name": step.tool, "args": step.arguments}} if calls else {"text": step}
         response = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
         if ":stream" in exchange.path:
             stream(exchange, [response])

@@ -2,6 +2,7 @@
 import json
 import os
 import secrets
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ OWN = {"command": ["sh", "-c", 'echo "$GREETING $READY $*"; cat; curl -sS -H "X-
                    "sh"],
        "prepare": "cat; export READY=prepared", "env": {"GREETING": "hello"},
        "secrets": {"MY_KEY": ["my.test"]}, "hosts": ["docs.my.test"]}
+
+pytestmark = pytest.mark.timeout(2 * SLOW)
 
 
 @pytest.fixture(scope="module")
@@ -128,11 +131,11 @@ def test_a_bad_pin_is_refused_with_its_line(user, entry, words):
 
 
 def test_an_agent_of_ones_own_runs_and_a_pin_holds_against_its_sandbox(user, rpc, origins):
-    """One VM for both. Its `claude` is first a definition of the user's, which installs nothing."""
+    """One VM for both, with nothing to install."""
     mine, vendor, gateway, other = (origins.https(name=name) for name in ("my.test", Anthropic.HOST, GATEWAY, "b.test"))
     my_key = set_key(user, "MY_KEY", "--host", "my.test")
     key = set_key(user, "ANTHROPIC_API_KEY", "--host", vendor.name, "--host", other.name)
-    own_claude = {"install": "", "tools": [], "install_hosts": [], "command": ["true"]}
+    own_claude = {"command": ["true"]}
     rpc.call("sandbox.create", name="box", cpus=1, agents=["mine"], agent_definitions={"mine": OWN},
              secrets=["ANTHROPIC_API_KEY"], env={"ANTHROPIC_BASE_URL": other.url},
              allow=[{"rule": "*.anthropic.com", "lan": True}, {"rule": other.name, "lan": True}])
@@ -148,7 +151,7 @@ def test_an_agent_of_ones_own_runs_and_a_pin_holds_against_its_sandbox(user, rpc
     assert (session["agent"], session["command"]) == ("mine", [*OWN["command"], "two words"])
 
     def keys_seen():
-        script = 'for url; do curl -s -H "X-Api-Key: $ANTHROPIC_API_KEY" $url; done; true'
+        script = 'for url; do curl -ks -H "X-Api-Key: $ANTHROPIC_API_KEY" $url; done; true'
         user.ctl("exec", "box", "--", "sh", "-c", script, "sh", vendor.url, other.url, gateway.url)
         return [origin.requests.pop().headers["x-api-key"] == key if origin.requests else None
                 for origin in (vendor, other, gateway)]
@@ -214,6 +217,7 @@ def test_claude_code(user, origins):
 
     # At a terminal, where any question of Claude Code's would stand between the start and the first request.
     with user.spawn("run", "claude", "-n", "box", "--no-proposal", "--ask", cwd=workspace, timeout=SLOW) as terminal:
+        terminal.logfile_read = sys.stdout.buffer
         terminal.expect("bypass.{1,20}permissions.{1,20}on")
         terminal.send("Go ahead")
         terminal.expect("ahead")
