@@ -11,7 +11,7 @@ from conftest import daemon_factory
 from harness import RpcError, wait_for
 from models import Anthropic, Call, Google, OpenAI
 
-SLOW = 600
+SLOW = 400
 NOTE = "You work in an sbx sandbox"
 GATEWAY = "gateway.corp.test"
 OWN = {"command": ["sh", "-c", 'echo "$GREETING $READY $*"; cat; curl -sS -H "X-Api-Key: $MY_KEY" https://my.test',
@@ -222,7 +222,7 @@ def test_claude_code(user, origins):
         terminal.send("Go ahead")
         terminal.expect("ahead")
         terminal.send("\r")
-        terminal.expect_exact("Ctrl-]")
+        terminal.expect_exact("to answer request")
         request, = user.json("requests")
         assert (request["kind"], request["target"], request["reason"]) == ("folder", str(letter.parent), "to read")
         user.ctl("approve", request["id"])
