@@ -3,13 +3,13 @@ version: {debian: "20", ubuntu: "18"}
 packages: [nodejs]
 ubuntu_packages: [nodejs, npm]
 hosts: ["@npm"]
-# Debian splits npm into hundreds of packages, so corepack fetches it whole from its own registry.
+# Debian splits npm into hundreds of packages, so it comes whole from its own registry, which corepack knows.
 install: |
   if command -v npm >/dev/null; then exit; fi
-  COREPACK_HOME=$PWD corepack install --global npm@10
-  mkdir -p /usr/local/lib/node_modules
-  mv "$(find . -type d -path '*/npm/10.*' -prune)" /usr/local/lib/node_modules/npm
-  chmod 755 /usr/local/lib/node_modules/npm{,/bin/np?-cli.js}
+  registry=${COREPACK_NPM_REGISTRY:-$(grep -rhoPm1 'DEFAULT_NPM_REGISTRY_URL = .\K[a-z:/.]+' /usr/share/nodejs/corepack/dist)}
+  download "$registry/npm/-/npm-10.9.11.tgz" 3ffefbb855a4fe1789b2bb94b529a3e8cd2f16b2a8b87cdef4c0a3c2085983ff npm.tgz
+  mkdir -p /usr/local/lib/node_modules/npm
+  tar -xzf npm.tgz -C /usr/local/lib/node_modules/npm --strip-components=1 --no-same-owner --exclude=package/docs
   echo prefix=/usr/local >/usr/local/lib/node_modules/npm/npmrc
   ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm
   ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx
