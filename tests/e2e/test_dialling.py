@@ -148,7 +148,7 @@ def test_doctor_names_the_hop_that_fails(netdaemon, netuser, origins, ca):
     assert statuses(good) == [("resolver", "ok"), ("origin", "ok"), ("certificate", "ok")]
     assert "--lan" in good["resolver"]["detail"]
 
-    assert statuses(hops(netuser, "unknown.test")) == [("resolver", "failed")]
+    assert statuses(hops(netuser, "nowhere.test")) == [("resolver", "failed")]
     assert statuses(hops(netuser, origins.http().name)) == [("resolver", "ok"), ("origin", "failed")]
     for name, context, words in [
             ("stranger.test", Authority().context("stranger.test"), "unable to get local issuer"),

@@ -234,8 +234,8 @@ def test_large_bodies_pass_with_flat_memory(netbox, origins, kind):
     gate, = netbox.user.daemon.processes("sbx-gate")
     netbox.sh(f"curl -fsS {origin.url}")
     before = peak_memory(gate)
-    # This cipher is the quickest under emulation.
-    curl = "curl -fsS --tls13-ciphers TLS_CHACHA20_POLY1305_SHA256"
+    # Under emulation this cipher is the quickest, and more so without vector instructions.
+    curl = "OPENSSL_ia32cap='~0x1200020200000000:0' curl -fsS --tls13-ciphers TLS_CHACHA20_POLY1305_SHA256"
     result = netbox.sh(f"head -c {LARGE} /dev/zero | {curl} -T - {origin.url}/up && "
                        f"{curl} -o /dev/null -w '%{{size_download}}' {origin.url}/down")
     assert result.stdout.split() == [str(LARGE)] * 2

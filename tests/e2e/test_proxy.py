@@ -205,7 +205,7 @@ def test_doctor_names_the_hop_that_fails(netuser, origins, proxy, settings):
     stranger = proxy.hide(origins.https(name="stranger.outside.test", tls=Authority().context("stranger.outside.test")))
     assert statuses(hops(netuser, good)) == [(name, "ok") for name in order]
     assert statuses(hops(netuser, stranger.name)) == fails_at("certificate")
-    assert statuses(hops(netuser, "unknown.test")) == fails_at("origin")
+    assert statuses(hops(netuser, "nowhere.test")) == fails_at("origin")
     assert statuses(hops(netuser, "blocked.test")) == fails_at("CONNECT")
 
     babbler = origins.tcp(lambda sock: sock.sendall(b"SSH-2.0-not-a-proxy\r\n"))
@@ -213,7 +213,7 @@ def test_doctor_names_the_hop_that_fails(netuser, origins, proxy, settings):
     untrusted = origins.tcp(proxy.serve, name="tls-proxy.test", tls=Authority().context("tls-proxy.test"))
     for url, hop in [(f"http://{proxy.server.rule}", "proxy login"), (f"socks5h://a:b@{socks.rule}", "proxy login"),
                      (f"http://{babbler.rule}", "CONNECT"), (f"https://{untrusted.rule}", "proxy connection"),
-                     (f"http://{proxy.server.name}:1", "proxy connection"), ("http://unknown.test:3128", "resolver")]:
+                     (f"http://{proxy.server.name}:1", "proxy connection"), ("http://nowhere.test:3128", "resolver")]:
         settings(f"proxy: {url}")
         assert statuses(hops(netuser, good)) == fails_at(hop), url
 

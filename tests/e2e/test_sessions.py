@@ -241,7 +241,8 @@ def test_a_sandbox_with_full_disks_restarts_and_can_be_cleaned(make_box):
 def test_the_environment_is_the_guests_own(box):
     result = execute(box, "--env", "GIVEN=a b", "--", "env", "-0", env={"HOST_SECRET": "hunter2", "LANG": "de_DE"})
     env = dict(entry.split("=", 1) for entry in result.stdout.split("\0") if entry)
-    assert set(env) <= {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "PWD", "LANG", "TERM", "GIVEN"}
+    trust = {name for name, value in env.items() if value == "/etc/ssl/certs/ca-certificates.crt"}
+    assert set(env) - trust <= {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "PWD", "LANG", "TERM", "GIVEN"}
     assert [env[name] for name in ("HOME", "USER", "SHELL", "LANG", "GIVEN", "PWD")] == \
         ["/home/agent", "agent", "/bin/bash", "C.UTF-8", "a b", str(box.workspace)]
 

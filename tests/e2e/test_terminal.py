@@ -124,7 +124,9 @@ def open_menu(child, key=MENU_KEY):
 
 def test_ctrl_c_on_a_terminal_ends_the_command_and_its_children(box, spawn):
     command = sleeper()
-    child = spawn(f"{command} | {{ echo ready; exec cat; }}")
+    child = spawn(f"{{ echo ready; exec {command}; }} | cat")
+    # A shell loses a signal that comes just before its exec.
+    wait_for(lambda: is_alive(box, command))
     child.sendintr()
     assert finish(child) == 130
     wait_for(lambda: not is_alive(box, command))
