@@ -13,7 +13,7 @@
 #include "daemon/host/domain.h"
 #include "daemon/host/process.h"
 
-#define CREATE_TIMEOUT_S 180 /* the first one also probes QEMU */
+#define PROBE_TIMEOUT_S 180 /* for calls in which libvirt may probe QEMU */
 #define CALL_TIMEOUT_S 60
 
 typedef struct Call Call;
@@ -142,7 +142,8 @@ static int describe(Call *call, virConnectPtr connection, virDomainPtr domain) {
 }
 
 int hypervisor_describe(Host *host, char **description, Error *error) {
-        return ask(host, &(Request){ describe, "libvirt cannot use QEMU" }, description, error);
+        Request request = { describe, "libvirt cannot use QEMU", .timeout_s = PROBE_TIMEOUT_S };
+        return ask(host, &request, description, error);
 }
 
 static int do_nothing(Call *call, virConnectPtr connection, virDomainPtr domain) {
@@ -189,7 +190,7 @@ static int create(Call *call, virConnectPtr connection, virDomainPtr unused) {
 }
 
 int hypervisor_create(Host *host, const char *xml, Error *error) {
-        Request request = { create, "cannot start the VM", .text = xml, .timeout_s = CREATE_TIMEOUT_S };
+        Request request = { create, "cannot start the VM", .text = xml, .timeout_s = PROBE_TIMEOUT_S };
         return ask(host, &request, NULL, error);
 }
 

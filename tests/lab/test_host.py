@@ -85,7 +85,7 @@ def test_only_root_can_talk_to_a_guest_over_vsock(host, box):
 
 def test_doctor_finds_nothing_wrong_but_a_vsock_listener(host, alice, box):
     checks = doctor(alice)
-    assert {name for name, check in checks.items() if check["status"] != "ok"} == set()
+    assert [check for check in checks.values() if check["status"] != "ok"] == []
     assert [checks[name]["detail"] for name in ("accelerator", "transport")] == ["KVM", "vsock"]
     with host.bob.spawn(python(LISTEN)) as listener:
         listener.expect("listening")
