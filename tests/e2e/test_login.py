@@ -116,8 +116,8 @@ def test_codex_completes_a_turn_for_its_account(user, origins, ca):
         turn = user.ctl("run", "codex", "-n", box.name, "--", "exec", "--skip-git-repo-check", "hello")
         assert "Subscribed." in turn.stdout
         kept = box.sh("cat ~/.codex/auth.json").stdout
-    assert {request.headers["ChatGPT-Account-ID"] for request in api.requests if request.target.endswith("/responses")} \
-        == {ACCOUNT}
+    turns = [request for request in api.requests if request.target.endswith("/responses")]
+    assert {request.headers["ChatGPT-Account-ID"] for request in turns} == {ACCOUNT}
     assert issuer.grants == ["authorization_code"]
     assert not [token for token in issuer.issued if token in kept]
 
