@@ -14,7 +14,7 @@ int agent_lookup(Link *link, const json_t *catalogue, const char *name, json_t *
         const json_t *own = json_object_get(json_object_get(catalogue, "agents"), name);
         if (own)
                 json_object_update_new(agent,
-                                       json_pack("{sO? sO? sO?}", "host_config", json_object_get(own, "host_config"),
+                                       json_pack("{sO* sO* sO*}", "host_config", json_object_get(own, "host_config"),
                                                  "issuer", json_object_get(own, "login"), "secret_hosts",
                                                  json_object_get(own, "secrets")));
         if (json_object_size(agent) == 0)
