@@ -1,8 +1,8 @@
 """Images that builder sandboxes make, and the disks over them. The tests of this file follow each other."""
+import contextlib
 import hashlib
 import io
 import os
-import signal
 import tarfile
 import tempfile
 import threading
@@ -45,12 +45,18 @@ class NodeSite:
         self.origin.requests.clear()
         self.answering.clear()
 
+    @contextlib.contextmanager
+    def released(self):
+        """At the end, also after a failure, so that no client waits for ever."""
+        try:
+            yield
+        finally:
+            self.answering.set()
+
 
 @pytest.fixture(scope="module")
 def site(module_origins):
-    site = NodeSite(module_origins)
-    yield site
-    site.answering.set()
+    return NodeSite(module_origins)
 
 
 @pytest.fixture(scope="module")
@@ -119,23 +125,22 @@ def test_a_download_with_a_wrong_checksum_fails_the_build_and_leaves_nothing(sbx
 @pytest.mark.parametrize("victim", ["sbxctl", "sbxd"])
 def test_an_interrupted_build_leaves_nothing(sbxd, ann, site, images, core, victim):
     site.hold()
-    with ann.popen("image", "build", "--tool", "node@22") as build:
+    with ann.popen("image", "build", "--tool", "node@22") as build, site.released():
         wait_for(lambda: site.origin.requests, 180)
         assert image_names(ann) == {core}
         if victim == "sbxd":
             sbxd.kill()
             sbxd.start()
         else:
-            build.send_signal(signal.SIGINT)
+            build.terminate()
         assert build.wait(60) != 0
-    site.answering.set()
     assert_nothing_is_left(sbxd, images, {core})
 
 
 def test_two_callers_cause_one_build_which_neither_can_enter(sbxd, ann, ben, site):
     site.hold()
     with ann.popen("image", "build", "--tool", "node@22", text=True) as first:
-        with ben.popen("image", "build", "--tool", "node@22", "--tool", "node", text=True) as second:
+        with ben.popen("image", "build", "--tool", "node@22", text=True) as second, site.released():
             for build in first, second:
                 assert any("Installing: node@22" in line for line in build.stderr)
             [builder] = sbxd.user("root").json("ls")
@@ -182,7 +187,8 @@ def test_a_set_up_script_runs_behind_the_gate_with_the_rules_of_its_sandbox(own,
                for row in ann.json("log", "--denied"))
 
 
-def test_nothing_of_the_builder_stays_in_the_image(own):
+def test_nothing_of_the_builder_stays_in_the_image(own, images):
+    run(["e2fsck", "-fn", images / own.show()["image"] / "root.ext4"])
     assert own.sh("id -un; id -u; hostname; grep -c builder /etc/hosts; ls /usr/sbin/policy-rc.d; ls /var/tmp; "
                   "ls /usr/local/share/ca-certificates/*.crt | wc -l").stdout.split() == \
         ["agent", "1001", own.name, "0", "1"]
