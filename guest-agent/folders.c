@@ -208,8 +208,10 @@ static int mount_work(void *userdata, Error *error) {
         if (r < 0)
                 return r;
 
-        if (change->params->in_home)
-                account_make_parents(folder->path, machine_uid(), machine_gid());
+        if (change->params->in_home) {
+                scoped_free char *inside = xasprintf("%s/", folder->path);
+                account_make_parents(inside, machine_uid(), machine_gid());
+        }
         /* Made on the disk even where another folder covers it, since that one may go first. */
         mountpoints_record(paths);
         r = mountpoint_create(folder->path, error);
@@ -304,7 +306,7 @@ static const RpcField mount_fields[] = {
         { "path", RPC_PATH, RPC_REQUIRED, offsetof(FolderParams, path), "Where it appears." },
         { "writable", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, writable), "Mount it writable." },
         { "session", RPC_NAME, RPC_OPTIONAL, offsetof(FolderParams, session), "Only there. Default: everywhere." },
-        { "in_home", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, in_home), "The folders above are the user's." },
+        { "in_home", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, in_home), "Its place is the user's own." },
         { 0 },
 };
 

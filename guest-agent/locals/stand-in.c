@@ -98,12 +98,13 @@ static int refuse_move(const Target *target) {
         return r == 0 ? -EXDEV : r;
 }
 
-int stand_in_rename(const Operand *from, const Operand *to) {
+int stand_in_rename(const Operand *from, const Operand *to, bool has_flags) {
         Target source = target_find(from), target = target_find(to);
         if (source.named && (source.place == PLACE_COVERED || source.place == PLACE_SHARED))
                 return refuse_move(&source);
         if (target.named && target.place != PLACE_OTHER && operand_is_folder(from))
-                return refuse_move(&target);
+                /* mv gives a flag, and would move into a folder that appeared meanwhile. */
+                return has_flags && target.place == PLACE_ABSENT ? -EXDEV : refuse_move(&target);
         int r = cover_on_the_way(&source);
         return r < 0 ? r : cover_on_the_way(&target);
 }

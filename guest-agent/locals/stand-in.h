@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #define STAND_ASIDE 1
@@ -16,4 +17,4 @@ typedef struct Operand {
 
 int stand_in_mkdir(const Operand *operand);
 int stand_in_rmdir(const Operand *operand);
-int stand_in_rename(const Operand *from, const Operand *to);
+int stand_in_rename(const Operand *from, const Operand *to, bool has_flags);

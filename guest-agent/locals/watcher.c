@@ -105,10 +105,11 @@ static int decide(const struct seccomp_notif *call) {
                 return stand_in_rmdir(operand_read(&first, pid, args[0], args[1]));
         case SYS_rename:
                 return stand_in_rename(operand_read(&first, pid, cwd, args[0]),
-                                       operand_read(&second, pid, cwd, args[1]));
+                                       operand_read(&second, pid, cwd, args[1]), false);
         default:
                 return stand_in_rename(operand_read(&first, pid, args[0], args[1]),
-                                       operand_read(&second, pid, args[2], args[3]));
+                                       operand_read(&second, pid, args[2], args[3]),
+                                       call->data.nr == SYS_renameat2 && args[4]);
         }
 }
 

@@ -65,6 +65,10 @@ def test_a_folder_can_be_moved_in_and_out(box):
     box.sh("cd moves && mv node_modules kept")
     assert files(box.workspace / "moves") == ["kept/file"]
 
+    # As cargo makes its target folder: it ignores a failed rename if the folder is there.
+    box.sh("""cd moves && perl -e 'rename "kept", "node_modules"' && touch node_modules/built""")
+    assert files(box.workspace / "moves") == ["kept/file"]
+
 
 def test_what_the_host_makes_and_removes_later_changes_nothing_in_the_guest(box):
     folder = box.workspace / "later/node_modules"
@@ -74,8 +78,7 @@ def test_what_the_host_makes_and_removes_later_changes_nothing_in_the_guest(box)
     assert files(folder) == ["hosts-own"]
 
     shutil.rmtree(folder)
-    wait_for(lambda: folder.exists() or not box.sh("true"))
-    assert box.sh("ls later/node_modules").stdout == "guests-own\n"
+    wait_for(lambda: box.sh("ls later/node_modules", check=False).stdout == "guests-own\n" and folder.exists())
     assert files(folder) == []
 
 

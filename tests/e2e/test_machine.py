@@ -6,7 +6,7 @@ import pytest
 from conftest import box_factory
 from harness import run, wait_for
 
-SOFTWARE = ("--tool", "docker", "--package", "postgresql")
+SOFTWARE = ("--tool", "docker", "--tool", "systemd", "--package", "postgresql")
 # No registry can be reached, so the image is made of the guest's own programs.
 IMPORT = """programs="/usr/bin/bash /usr/bin/cat"
             tar -ch $programs $(ldd $programs | grep -o '/lib[^ ]*' | sort -u) | docker import - tiny"""
