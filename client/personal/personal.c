@@ -103,12 +103,16 @@ int personal_prepare(Link *link, const json_t *sandbox, const char *agent, const
                 return 0;
 
         scoped(bundle_free) Bundle *bundle = bundle_new();
-        int r = gather_agents(link, sandbox, agent, catalogue, bundle, &home, error);
+        json_auto_t *needs = NULL;
+        bool wanted = !json_is_false(json_object_get(sandbox, "host_config"));
+        int r = wanted ? gather_agents(link, sandbox, agent, catalogue, bundle, &home, error) : 0;
         if (r < 0)
                 return r;
-        gather_paths(bundle, &home, json_object_get(catalogue, "dotfiles"), ORIGIN_DOTFILE);
-        git_identity_gather(bundle, &home, json_get_string(sandbox, "workspace"));
-        json_auto_t *needs = npmrc_gather(bundle, &home);
+        if (wanted) {
+                gather_paths(bundle, &home, json_object_get(catalogue, "dotfiles"), ORIGIN_DOTFILE);
+                git_identity_gather(bundle, &home, json_get_string(sandbox, "workspace"));
+                needs = npmrc_gather(bundle, &home);
+        }
 
         json_auto_t *before = record_load(home.path, link, sandbox), *record = must(json_deep_copy(before));
         tell_notes(bundle, record);

@@ -44,7 +44,7 @@ static bool take_away(Link *link, const char *sandbox, const char *key) {
                                    env_name_is_valid(key) ? "remove_secrets" : "remove_allow", key);
         int r = link_call(link, "sandbox.set", params, NULL, &error);
         if (r == 0)
-                say("Took away %s, which your ~/.npmrc no longer calls for.", key);
+                say("Took away %s, which came from your ~/.npmrc.", key);
         else if (r != -ENOENT)
                 say("Cannot take away %s: %s", key, error.message);
         return r == 0 || r == -ENOENT;

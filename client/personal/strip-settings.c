@@ -30,12 +30,12 @@ static bool holds_token(const char *text, json_t *removed) {
         return !streq(stripped, text);
 }
 
-/* `text` is the start of its value if that is a string, and else NULL. */
+/* `text` is its value if that is a string, and else NULL. */
 static bool key_is_dropped(const char *key, size_t length, const char *text, json_t *removed) {
         scoped_free char *folded = folded_copy(key, length);
         if (name_is_mcp(key, length))
                 return note(removed, "MCP servers", SIZE_MAX);
-        bool literal = text && *text && *text != '$' && !starts_with(text, "{env:") && !starts_with(text, "{file:");
+        bool literal = text && !value_is_reference(text, strlen(text));
         bool secret = literal && (name_is_secret(key, length) || ends_with(folded, "headers"));
         return (secret || strv_contains(host_keys, folded)) && note(removed, key, length);
 }
@@ -119,8 +119,9 @@ static bool word_is_dropped(const char *word, const char *end, bool header, json
         scoped_free char *text = must(strndup(word + quote, (size_t)(end - word) - 2 * quote));
         if (holds_token(text, removed))
                 return true;
-        return (header || *next == '=' || *next == '.') &&
-               key_is_dropped(text, strlen(text), *value == '"' || *value == '\'' ? value + 1 : NULL, removed);
+        const char *value_end = *value == '"' || *value == '\'' ? toml_string_end(value) : NULL;
+        scoped_free char *string = value_end ? must(strndup(value + 1, (size_t)(value_end - value) - 2)) : NULL;
+        return (header || *next == '=' || *next == '.') && key_is_dropped(text, strlen(text), string, removed);
 }
 
 static bool statement_read(const char *text, Statement *statement, json_t *removed) {

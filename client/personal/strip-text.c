@@ -64,18 +64,22 @@ static Span shaped_token(const char *word) {
         return (Span){ word, rest.length >= RANDOM_MIN && random ? prefix + strspn(rest.start, set) : 0 };
 }
 
-/* A variable, a command, a template or a path: it says where the secret is, and is none itself. */
-static bool is_reference(Span value) {
-        return value.length == 0 || strchr("$`{<([%~!", *value.start) || starts_with(value.start, STRIPPED_VALUE) ||
-               starts_with(value.start, "./") ||
-               (*value.start == '/' && !span_has(value, "+=") && !span_has(value, UPPER));
+bool value_is_reference(const char *value, size_t length) {
+        static const char *const openings[] = { "${", "$(", "`",      "{{",           "{env:", "{file:",
+                                                "~/", "./", "$HOME/", STRIPPED_VALUE, NULL };
+        Span span = { value, length };
+        bool variable = *value == '$' && !strchr(DIGITS, value[1]) &&
+                        span_to_judge(value + 1, UPPER DIGITS "_", true).length + 1 >= length;
+        return length == 0 || variable || prefix_length(value, openings) ||
+               (*value == '<' && value[length - 1] == '>') || (*value == '/' && !span_has(span, "+=" UPPER));
 }
 
 static bool is_secret_value(Span value, bool quoted, TextKind kind) {
         static const char *const switches[] = {
                 "true", "false", "yes", "no", "on", "off", "null", "nil", "0", "1", NULL
         };
-        if (is_reference(value) || (!quoted && span_has(value, "([")))
+        if (value_is_reference(value.start, value.length) ||
+            (!quoted && (span_has(value, "([") || strchr("${", *value.start))))
                 return false;
         if (kind == TEXT_PROSE)
                 return value.length >= PROSE_SECRET_MIN && span_has(value, DIGITS) && !span_has(value, BLANK);
@@ -114,7 +118,8 @@ static Span url_password(const char *after_scheme) {
         const char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
         Span password = { colon ? colon + 1 : authority, at ? (size_t)(at - (colon ? colon + 1 : authority)) : 0 };
         /* A user alone is a secret only if it looks like one. */
-        bool secret = colon ? !is_reference(password) : is_secret_value(password, true, TEXT_PROSE);
+        bool secret = colon ? !value_is_reference(password.start, password.length)
+                            : is_secret_value(password, true, TEXT_PROSE);
         return secret ? password : (Span){ 0 };
 }
 

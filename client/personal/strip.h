@@ -21,6 +21,8 @@ bool bytes_hold_token(const char *bytes, size_t size);
 
 bool name_is_secret(const char *name, size_t length);
 bool name_is_mcp(const char *name, size_t length);
+/* A variable, a command, a template or a path: it says where a secret is, and is none itself. */
+bool value_is_reference(const char *value, size_t length);
 
 /* Replaces tokens with STRIPPED_VALUE. */
 char *strip_text(const char *text, TextKind kind, json_t *removed);

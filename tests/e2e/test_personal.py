@@ -141,6 +141,10 @@ def test_npm_uses_a_private_registry_through_a_placeholder(home, origins):
     home.run("true")
     assert not has_secret() and "open.corp.test:443" in [rule["rule"] for rule in home.box.show()["rules"]]
 
+    assert home.run("ls .npmrc || echo gone", "--no-host-config").stdout == "gone\n"
+    home.user.ctl("set", home.box.name, "--host-config")
+    assert "open.corp.test:443" not in [rule["rule"] for rule in home.box.show()["rules"]]
+
 
 def test_a_copy_that_fails_warns_runs_the_command_and_is_tried_again(home):
     home.list_dotfiles("blocked/file")

@@ -129,6 +129,16 @@ static void any_literal_under_a_secrets_name_goes_from_a_dotfile(void **state) {
         assert_non_null(json_object_get(removed, "DB_PASS"));
 }
 
+static void a_password_may_begin_like_a_reference(void **state) {
+        for (const char *first = "$!%~([<{"; *first; first++) {
+                scoped_free char *line = xasprintf("DB_PASSWORD='%cSup3r$ecret'", *first);
+                assert_string_equal(text_without(line, TEXT_SETTINGS), "DB_PASSWORD='REMOVED'");
+        }
+        free(ptr_move(&output));
+        assert_int_equal(strip_toml("password = '$ecret'\ntoken = \"$OTHER\"\n", &output, removed, &error), 0);
+        assert_string_equal(output, "token = \"$OTHER\"\n");
+}
+
 static void a_long_token_goes_whole(void **state) {
         scoped_free char *text = xasprintf("ghp_%01000d, password='%01000d'", 1, 2);
         assert_string_equal(text_without(text, TEXT_PROSE), "REMOVED, password='REMOVED'");
@@ -314,6 +324,7 @@ int main(void) {
                 TEST(tokens_go_from_any_text),
                 TEST(programs_and_prose_stay_whole),
                 TEST(any_literal_under_a_secrets_name_goes_from_a_dotfile),
+                TEST(a_password_may_begin_like_a_reference),
                 TEST(a_long_token_goes_whole),
                 TEST(json_loses_servers_tokens_and_the_hosts_sign_in),
                 TEST(toml_loses_them_in_every_spelling),
