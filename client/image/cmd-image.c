@@ -96,6 +96,9 @@ static int reset(Link *link, const json_t *sandbox, bool root, bool home, bool f
         if (home)
                 say("  the home disk of %s (%s): all that is in the guest's home folder, such as logins and history",
                     name, size_format(json_get_uint(sandbox, "home_disk_bytes")).text);
+        scoped_free char *local = texts_join(json_object_get(sandbox, "local"), ", ");
+        if (home && local[0])
+                say("  its --local folders, which are on that disk: %s", local);
         if (!force && user_is_present() && !ask(false, "Go on?"))
                 return error_set(error, ECANCELED, NULL, "%s was left as it is", name);
         return link_call_slow(link, "sandbox.reset",
