@@ -144,8 +144,6 @@ static int furnish(Link *link, Choice *choice, Error *error) {
                 choice->sandbox = renewed;
         }
         image_mention_age(choice->sandbox);
-        if (json_is_false(json_object_get(choice->sandbox, "host_config")))
-                return 0;
         return personal_prepare(link, choice->sandbox, choice->agent, choice->catalogue, error);
 }
 
@@ -157,8 +155,10 @@ static int run_in(const Invocation *invocation, Choice *choice, json_t *params, 
 
         json_object_update_new(params, json_pack("{ss* ss*}", "agent", choice->agent, "cwd", choice->subfolder));
         const char *earlier = offer_reattach(sandbox, params);
-        if (earlier)
+        if (earlier) {
+                image_mention_change(sandbox);
                 return attach(invocation, text_of(sandbox, "name"), earlier, ATTACH_JOIN, goes_on, error);
+        }
 
         r = furnish(invocation->link, choice, error);
         return r < 0 ? r : session_run(invocation, choice->sandbox, params, goes_on, error);
