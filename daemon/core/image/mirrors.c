@@ -13,10 +13,10 @@ static char *url_of(const Config *config, const char *mirror) {
         const char *url = json_get_string(config->mirrors, mirror);
         if (!url)
                 return NULL;
-        char *public = text_without_logins(url);
-        while (ends_with(public, "/"))
-        public[strlen(public) - 1] = '\0';
-        return public;
+        char *plain = text_without_logins(url);
+        while (ends_with(plain, "/"))
+                plain[strlen(plain) - 1] = '\0';
+        return plain;
 }
 
 /* pip passes over an index without TLS unless its host is named. */
