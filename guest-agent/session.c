@@ -184,7 +184,7 @@ static void session_new(const SessionParams *params, Tree *tree, pid_t pid, cons
 }
 
 static View *view_for(const SessionParams *params, Error *error) {
-        View *joined;
+        View *joined = NULL;
         if (!params->join)
                 return view_new(error);
         return session_view(params->join, &joined, error) < 0 ? NULL : view_ref(joined);

@@ -154,7 +154,8 @@ def test_an_npm_workspace_installs_beside_the_hosts_own_and_again_from_the_cache
     versions = "node -e \"for (const name of 'abc') require(require.resolve('dep', {paths: ['packages/' + name]}))\""
     assert box.sh(f"npm install >&2 && {versions}").stdout.split() == list(packages.values())
     registry.requests.clear()
-    assert box.sh(f"rm -r packages/*/node_modules && npm ci >&2 && {versions}").stdout.split() == list(packages.values())
+    again = box.sh(f"rm -r packages/*/node_modules && npm ci >&2 && {versions}")
+    assert again.stdout.split() == list(packages.values())
     assert registry.requests == []
     assert os.listdir(alice.daemon.state_dir / f"caches/{alice.uid}/npm/content-v2")
 

@@ -105,8 +105,8 @@ def test_services_see_the_sandboxes_folders_but_not_a_sessions(systemd):
 
 
 def test_a_stop_lets_services_finish(systemd):
-    systemd.sh(f"systemd-run -p RemainAfterExit=yes -p 'ExecStop=sh -c \"sleep 4; touch {systemd.workspace}/done\"' true",
-               root=True)
+    slow_stop = f'ExecStop=sh -c "sleep 4; touch {systemd.workspace}/done"'
+    systemd.sh(f"systemd-run -p RemainAfterExit=yes -p '{slow_stop}' true", root=True)
     systemd.user.ctl("stop", systemd.name)
     assert (systemd.workspace / "done").exists()
     assert "did not shut down cleanly" not in systemd.user.daemon.log()
