@@ -5,6 +5,7 @@
 #include "client/catalogue/project.h"
 #include "client/catalogue/proposal.h"
 #include "client/catalogue/survey.h"
+#include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/print.h"
 #include "client/settings.h"
@@ -106,6 +107,22 @@ static void add_agent(Choice *choice) {
         profile_merge(choice->given, more);
 }
 
+/* Once the catalogue no longer lies over an installed agent, neither does the sandbox. */
+static int drop_old_definition(Link *link, Choice *choice, Error *error) {
+        if (!json_object_get(json_object_get(choice->sandbox, "agent_definitions"), choice->agent) ||
+            json_object_get(json_object_get(choice->catalogue, "agents"), choice->agent))
+                return 0;
+
+        json_auto_t *agents = NULL;
+        int r = link_call(link, "agent.list", NULL, &agents, error);
+        for (size_t i = 0; i < json_array_size(agents); i++)
+                if (streq(text_of(json_array_get(agents, i), "name"), choice->agent)) {
+                        say("Your catalogue no longer defines %s, so the installed definition holds.", choice->agent);
+                        json_object_set_new(choice->given, "agent_definitions", json_pack("{sn}", choice->agent));
+                }
+        return r;
+}
+
 static int reuse(const Invocation *invocation, Choice *choice, Error *error) {
         json_auto_t *before = json_incref(choice->sandbox);
         const char *name = text_of(before, "name"), *workspace = json_get_string(before, "workspace");
@@ -120,7 +137,7 @@ static int reuse(const Invocation *invocation, Choice *choice, Error *error) {
         json_decref(ptr_move(&choice->sandbox));
         if (catalogue_update(invocation->link, choice->catalogue, name, choice->given, &choice->sandbox, error) < 0)
                 return error_prefix(error, "cannot apply the new settings to %s", name);
-        return 0;
+        return image_settle_change(invocation->link, before, &choice->sandbox, error);
 }
 
 /* Adds to `settings`. A project's own file or a profile already says what the project needs. */
@@ -171,6 +188,8 @@ int choice_make(const Invocation *invocation, Choice **result, Error *error) {
                 r = find(invocation, choice, error);
         if (r == 0 && choice->agent) {
                 r = check_agent(invocation->link, choice, error);
+                if (r == 0)
+                        r = drop_old_definition(invocation->link, choice, error);
                 add_agent(choice);
         }
         if (r == 0)

@@ -107,6 +107,7 @@ static void add_definitions(const json_t *catalogue, json_t *params) {
         json_object_foreach(json_object_get(catalogue, "agents"), name, definition)
                 if (texts_contain(json_object_get(params, "agents"), name))
                         json_object_set(definitions, name, definition);
+        json_object_update_missing(definitions, json_object_get(params, "agent_definitions"));
         if (json_object_size(definitions) > 0)
                 json_object_set(params, "agent_definitions", definitions);
 }

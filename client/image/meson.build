@@ -1,1 +1,1 @@
-client_sources += files('cmd-image.c', 'notice.c')
+client_sources += files('change.c', 'cmd-image.c', 'notice.c')

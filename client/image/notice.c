@@ -38,20 +38,29 @@ void image_mention_change(const json_t *sandbox) {
         say("To keep that disk, set the choice back before then.");
 }
 
-int image_settle(Link *link, const json_t *sandbox, Error *error) {
+int image_confirm_root(const json_t *sandbox, const char *hint, Error *error) {
         const char *name = text_of(sandbox, "name");
-        if (!json_get_bool(sandbox, "image_outdated"))
-                return 0;
         if (json_get_uint(sandbox, "running_sessions") > 0)
-                return error_set(error, EBUSY, "End them, or take the new tools and agents away with `sbxctl set`.",
+                return error_set(error, EBUSY, hint,
                                  "%s needs a new root disk for its new choice of tools, but has running sessions",
                                  name);
 
         say_change(sandbox, "That");
         if (user_is_present() && !ask(false, "Give %s a new root disk?", name))
-                return error_set(error, ECANCELED,
-                                 "To keep that disk, take the new tools and agents away with `sbxctl set` before its "
-                                 "next start.",
-                                 "%s was not changed to the new image", name);
-        return link_call_slow(link, "sandbox.reset", json_pack("{ss sb}", "sandbox", name, "root", true), NULL, error);
+                return error_set(error, ECANCELED, hint, "%s was not changed to the new image", name);
+        return 0;
+}
+
+int image_replace_root(Link *link, const json_t *sandbox, Error *error) {
+        return link_call_slow(link, "sandbox.reset",
+                              json_pack("{ss sb}", "sandbox", text_of(sandbox, "name"), "root", true), NULL, error);
+}
+
+int image_settle(Link *link, const json_t *sandbox, Error *error) {
+        static const char hint[] =
+                "To keep that disk, take the new tools and agents away with `sbxctl set` before its next start.";
+        if (!json_get_bool(sandbox, "image_outdated"))
+                return 0;
+        int r = image_confirm_root(sandbox, hint, error);
+        return r < 0 ? r : image_replace_root(link, sandbox, error);
 }

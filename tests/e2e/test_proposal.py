@@ -157,3 +157,40 @@ def test_from_a_subfolder_an_agent_starts_there_with_the_whole_repository_and_ca
         child.expect_exact("<back>")
     finally:
         alice.ctl("rm", "-f", root.name, check=False)
+
+
+def test_a_sandbox_follows_the_catalogue_when_a_definition_is_removed(user):
+    folder, env = user.mkdir(), {"XDG_CONFIG_HOME": user.mkdir()}
+    user.ctl("secret", "set", "ANTHROPIC_API_KEY", input="sk-ant-api03-0123456789")
+    for agents, expected in [("{claude: {command: [other]}}", {"claude": {"command": ["other"]}}), ("{}", {})]:
+        user.write(env["XDG_CONFIG_HOME"] / "sbx/config.yaml", f"agents: {agents}\n")
+        user.ctl("run", "claude", cwd=folder, env=env, check=False)
+        assert user.json("show", folder.name)["agent_definitions"] == expected
+
+
+def test_a_run_that_needs_a_new_root_disk_changes_nothing_without_a_yes(alice, make_box):
+    box = make_box("--no-host-config")
+    box.sh("sudo touch /opt/by-hand; touch ~/note")
+    words = ("run", "-n", box.name, "--tool", "node")
+
+    def answer(keys):
+        child = alice.spawn(*words, "--", "sh", "-c", "test ! -e /opt/by-hand && test -e ~/note && command -v node")
+        child.expect_exact("new root disk? [y/N]")
+        child.send(keys)
+        child.expect(pexpect.EOF)
+        child.close()
+        return child.exitstatus
+
+    def is_unchanged():
+        sandbox = box.show()
+        return (sandbox["tools"], sandbox["image_outdated"], sandbox["state"]) == ([], False, "running")
+
+    assert answer("n\r") == 125 and is_unchanged()
+    assert answer("\x03") != 0 and is_unchanged()
+    session = alice.ctl("exec", box.name, "-d", "--", "sleep", "600").stdout.strip()
+    assert "has running sessions" in alice.ctl(*words, "--", "true", check=False).stderr and is_unchanged()
+    alice.ctl("kill", box.name, session)
+    alice.ctl("wait", box.name, session, check=False)
+    box.sh("test -e /opt/by-hand")
+
+    assert answer("y\r") == 0 and box.show()["tools"] == ["node"]
