@@ -20,6 +20,10 @@ prepare: |
   projects."$project".trust_level = "trusted"
   mcp_servers.sbx = { command = "/run/sbx/bin/sbx-agent", args = ["mcp"], tool_timeout_sec = 3700 }
   END
+  if [ -n "$SBX_GATEWAY" ]; then # flags come before the user's own config.toml
+    shift
+    set -- codex -c "openai_base_url=\"$SBX_GATEWAY\"" -c 'model_provider="openai"' "$@"
+  fi
   # Codex does not sign in from a variable. Of the token that names the account it reads only the claims.
   mkdir -p "${CODEX_HOME:=$HOME/.codex}"
   if [ -n "$OPENAI_API_KEY" ]; then

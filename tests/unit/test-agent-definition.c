@@ -102,6 +102,7 @@ static void a_pin_takes_over_the_secrets_hosts_and_variables_of_its_agent_alone(
 
         const json_t *setup = parse("{'agents': ['zed'], 'agent_definitions': {'zed': {'gateway_env': []}}}");
         assert_json(keep(agents_pinned_env(&config, setup)), "{'ZED_URL': 'https://gate.test:8443/zed'}");
+        assert_int_equal(agents_check(&config, setup, &error), 0);
         assert_int_equal(get("zed", parse("{}")), -EACCES);
         assert_int_equal(get("abe", parse("{}")), 0);
         assert_int_equal(pin_check(&config, "zed", "https://gate.test", &error), 0);

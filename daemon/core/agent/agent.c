@@ -68,7 +68,9 @@ int agents_check(const Config *config, const json_t *setup, Error *error) {
         for (size_t i = 0; r == 0 && i < json_array_size(names); i++) {
                 const char *name = json_string_value(json_array_get(names, i));
                 json_auto_t *definition = NULL;
-                r = definition_get(config, name, own_definition(setup, name), &definition, error);
+                /* One that was stored before the pin has no effect, and must not keep the sandbox from its image. */
+                const json_t *own = pin_gateway(config, name) ? NULL : own_definition(setup, name);
+                r = definition_get(config, name, own, &definition, error);
         }
         return r;
 }
