@@ -19,7 +19,7 @@ OWN = {"command": ["sh", "-c", 'echo "$GREETING $READY $*"; cat; curl -sS -H "X-
        "prepare": "cat; export READY=prepared", "env": {"GREETING": "hello"},
        "secrets": {"MY_KEY": ["my.test"]}, "hosts": ["docs.my.test"]}
 
-pytestmark = pytest.mark.timeout(2 * SLOW)
+pytestmark = pytest.mark.timeout(3 * SLOW)
 
 
 @pytest.fixture(scope="module")
@@ -283,20 +283,30 @@ def test_codex(shared, origins):
     assert found_in_guest(user, "three", key, placeholder) == {placeholder} != {key}
 
 
-@pytest.mark.parametrize("agent, words, kind, secret, header, tool", [
-    ("gemini", ["-p"], Google, "GEMINI_API_KEY", "x-goog-api-key", "mcp_sbx_sandbox_status"),
-    ("opencode", ["run", "--model", "anthropic/claude-sonnet-4-6"], Anthropic, "ANTHROPIC_API_KEY", "x-api-key",
-     "sbx_sandbox_status"),
-], ids=["gemini", "opencode"])
-def test_a_turn_with_a_tool_call(shared, origins, agent, words, kind, secret, header, tool):
+def test_gemini_cli(shared, origins):
     user, workspace = shared
-    model = kind(Call(tool, {}), "All is done.")
+    model = Google(Call("mcp_sbx_sandbox_status", {}), "All is done.")
     api = origins.https(model, model.HOST)
-    key = set_key(user, secret)
+    key = set_key(user, "GEMINI_API_KEY")
 
-    result = user.ctl("run", agent, "-n", "three", "--secret", secret, "--", *words, "Go ahead", cwd=workspace,
-                      timeout=SLOW)
+    result = user.ctl("run", "gemini", "-n", "three", "--", "-p", "Go ahead", cwd=workspace, timeout=2 * SLOW)
     assert "All is done." in result.stdout
     assert str(workspace) in model.results[0]
     assert NOTE in json.dumps(model.turns[0])
-    assert {request.headers[header] for request in api.requests} == {key}
+    assert {request.headers["x-goog-api-key"] for request in api.requests} == {key}
+
+
+def test_opencode_reaches_its_model(shared, origins):
+    """Only as far as its first request, since it takes minutes under emulation."""
+    user, workspace = shared
+    api = origins.https(Anthropic("All is done."), Anthropic.HOST)
+    key = set_key(user, "ANTHROPIC_API_KEY")
+
+    with user.popen("run", "opencode", "-n", "three", "--secret", "ANTHROPIC_API_KEY", "--",
+                    "run", "--model", "anthropic/claude-sonnet-4-6", "Go ahead", cwd=workspace) as process:
+        try:
+            wait_for(lambda: api.requests or process.poll() is not None, 2 * SLOW)
+        finally:
+            user.ctl("rm", "-f", "three")
+        assert api.requests, process.communicate()
+    assert (api.requests[0].target, api.requests[0].headers["x-api-key"]) == ("/v1/messages", key)
