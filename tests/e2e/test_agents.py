@@ -216,7 +216,8 @@ def test_claude_code(user, origins):
     key = set_key(user, "ANTHROPIC_API_KEY")
 
     # At a terminal, where any question of Claude Code's would stand between the start and the first request.
-    with user.spawn("run", "claude", "-n", "box", "--no-proposal", "--ask", cwd=workspace, timeout=SLOW) as terminal:
+    with user.spawn("run", "claude", "-n", "box", "--no-proposal", "--ask", "--cpus", "1", cwd=workspace,
+                    timeout=SLOW) as terminal:
         terminal.logfile_read = sys.stdout.buffer
         terminal.expect("bypass.{1,20}permissions.{1,20}on")
         terminal.send("Go ahead")
@@ -251,7 +252,8 @@ def shared(trusting_daemon):
     user = trusting_daemon.user("alice")
     workspace = user.mkdir()
     user.run(["git", "init", "-q", workspace])
-    user.ctl("create", "three", "-w", workspace, "--agent", "codex", "--agent", "gemini", "--agent", "opencode")
+    user.ctl("create", "three", "-w", workspace, "--cpus", "1",
+             "--agent", "codex", "--agent", "gemini", "--agent", "opencode")
     return user, workspace
 
 
