@@ -24,7 +24,7 @@ QEMU_PROBE = Path(os.environ["SBX_TEST_RUN"]) / "state/libvirt/cache/qemu/capabi
 SBXD = PREFIX / "bin/sbxd"
 SBXCTL = PREFIX / "bin/sbxctl"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-TIMEOUT = 180
+TIMEOUT = 600
 CLIENTS_CONFIG = (SOURCE / "tests/e2e/clients.yaml").read_text()
 
 

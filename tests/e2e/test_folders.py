@@ -208,7 +208,6 @@ def test_the_guest_sees_each_kind_of_host_edit(box, alice):
 
 
 @pytest.mark.timeout(1000)
-@pytest.mark.timeout(1200)
 def test_a_walk_of_100000_files_loses_none(box, alice, grant):
     tree = alice.mkdir()
     for number in range(5000):
