@@ -126,7 +126,7 @@ def test_npm_uses_a_private_registry_through_a_placeholder(home, origins):
     registry = origins.https(answer, "npm.corp.test")
     name = "NPM_TOKEN_NPM_CORP_TEST"
     home.write({".npmrc": f"@corp:registry={registry.url}/\n//{registry.name}/:_authToken={TOKEN}\n"})
-    result = home.run("npm whoami --scope @corp --no-update-notifier; cat .npmrc; env")
+    result = home.run(f"npm whoami --registry {registry.url} --no-update-notifier; cat .npmrc; env")
     assert result.stdout.startswith("alice\n") and TOKEN not in result.stdout
     assert name in result.stderr and has_secret()
 
