@@ -3,7 +3,7 @@
 #include "daemon/core/lifecycle.h"
 #include "proto/log.h"
 
-#define SHUTDOWN_TIMEOUT_MS 60000 /* a guest first gives its services time, and only then flushes its disks */
+#define SHUTDOWN_TIMEOUT_MS 90000 /* a guest first gives its services time, and only then flushes its disks */
 
 Machine *machine_new(Sandbox *sandbox, const Vm *vm, const Owner *owner, const Resources *resources) {
         Machine *machine = xnew(Machine);

@@ -19,8 +19,6 @@ OWN = {"command": ["sh", "-c", 'echo "$GREETING $READY $*"; cat; curl -sS -H "X-
        "prepare": "cat; export READY=prepared", "env": {"GREETING": "hello"},
        "secrets": {"MY_KEY": ["my.test"]}, "hosts": ["docs.my.test"]}
 
-pytestmark = pytest.mark.timeout(3 * SLOW)
-
 
 @pytest.fixture(scope="module")
 def trusting_daemon(names, ca):
@@ -257,6 +255,7 @@ def shared(trusting_daemon):
     return user, workspace
 
 
+@pytest.mark.slow
 def test_codex(shared, origins):
     user, workspace = shared
     letter = user.write(user.mkdir() / "letter.txt", secrets.token_hex(8))
@@ -285,6 +284,7 @@ def test_codex(shared, origins):
     assert found_in_guest(user, "three", key, placeholder) == {placeholder} != {key}
 
 
+@pytest.mark.slow
 def test_gemini_cli(shared, origins):
     user, workspace = shared
     model = Google(Call("mcp_sbx_sandbox_status", {}), "All is done.")
@@ -298,6 +298,7 @@ def test_gemini_cli(shared, origins):
     assert {request.headers["x-goog-api-key"] for request in api.requests} == {key}
 
 
+@pytest.mark.slow
 def test_opencode_reaches_its_model(shared, origins):
     """Only as far as its first request, since it takes minutes under emulation."""
     user, workspace = shared

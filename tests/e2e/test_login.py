@@ -104,6 +104,7 @@ def test_claude_works_on_one_sign_in_across_expiries_and_a_restart(user, origins
     assert "not signed in" in user.ctl("logout", "claude", check=False).stderr
 
 
+@pytest.mark.slow
 def test_codex_completes_a_turn_for_its_account(user, origins, ca):
     issuer = issuer_of(user, origins, "codex")
     api = origins.https(guarded(issuer, chatgpt), "chatgpt.com")

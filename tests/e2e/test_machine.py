@@ -11,6 +11,8 @@ SOFTWARE = ("--tool", "docker", "--tool", "systemd", "--package", "postgresql")
 IMPORT = """programs="/usr/bin/bash /usr/bin/cat"
             tar -ch $programs $(ldd $programs | grep -o '/lib[^ ]*' | sort -u) | docker import - tiny"""
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def plain(alice):

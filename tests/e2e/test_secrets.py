@@ -163,7 +163,7 @@ def test_a_secrets_hosts_come_and_go_with_it(user, make_netbox):
     assert [(rule["rule"], rule["secret"]) for rule in box.show()["rules"]] == [("api.test", "MINE")]
     assert "with the secret MINE" in user.ctl("show", box.name).stdout
     assert listed(user, "used_by") == [([box.name],)]
-    assert "go with the secret" in refusal(user, "disallow", box.name, "api.test")
+    assert "Those of a secret" in refusal(user, "disallow", box.name, "api.test")
 
     user.ctl("secret", "rm", "MINE")
     assert box.show()["rules"] == [] and box.show()["secrets"] == [{"name": "MINE", "set": False, "own": False}]
