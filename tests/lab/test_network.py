@@ -42,6 +42,7 @@ def origin(host, box):
 
 
 def test_a_rule_and_a_secret_open_a_host_also_after_a_restart(host, alice, box, origin):
+    alice.ctl("set", box.name, "--no-ask")  # a first run at a terminal has turned asking on
     assert box.sh(FETCH, check=False).returncode != 0
     alice.ctl("allow", box.name, origin, "--lan")
     assert box.sh(FETCH).stdout == "stranger"
