@@ -13,6 +13,10 @@ client_dependencies = []
 subdir('catalogue')
 subdir('image')
 subdir('personal')
+subdir('editors')
+subdir('mcp')
+subdir('notify')
+subdir('ui')
 
 executable('sbxctl',
            client_sources,

@@ -3,10 +3,14 @@
 
 #include "proto/limits/agents.h"
 #include "proto/limits/catalogue.h"
+#include "proto/limits/dashboard.h"
+#include "proto/limits/gateway.h"
 #include "proto/limits/images.h"
 #include "proto/limits/machine.h"
 #include "proto/limits/mcp.h"
+#include "proto/limits/notify.h"
 #include "proto/limits/personal.h"
+#include "proto/limits/servers.h"
 
 /* name, value, what it bounds and what happens beyond it */
 #define BASE_LIMITS(X)                                                                                                        \
@@ -94,6 +98,10 @@
         IMAGE_LIMITS(X) \
         MACHINE_LIMITS(X) \
         MCP_LIMITS(X) \
+        GATEWAY_LIMITS(X) \
+        SERVER_LIMITS(X) \
+        DASHBOARD_LIMITS(X) \
+        NOTIFY_LIMITS(X) \
         PERSONAL_LIMITS(X)
 /* clang-format on */
 
