@@ -13,6 +13,8 @@
         X(SERVER_DEPTH, 56, "Nesting in such a result. Deeper is an error.")                                          \
         X(SERVER_UNREAD_BYTES, 8 << 20, "Messages that a stdio MCP server has not read. Further calls fail.")         \
         X(SERVER_STRAY_LINES, 1000, "Lines in a row from an MCP server that are not JSON-RPC. More end it.")          \
+        X(SERVER_STRAY_SECONDS, 30,                                                                                   \
+          "A tool call without an answer or progress after such a line. It is then cancelled.")                       \
         X(SERVER_TOOLS, 2000, "Tools of one MCP server, and pages of them. With more, listing them fails.")           \
         X(SERVER_ROUNDS, 16, "Times that an MCP server may ask for one call to be repeated. It then fails.")          \
         X(SERVER_PROGRESS_PER_SECOND, 20, "Progress reports of one tool call, on average. Further ones are dropped.") \
