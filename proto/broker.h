@@ -5,6 +5,7 @@
  *   command.run  {command, route}            ->  {output}
  *   oauth.refresh {oauth, route}             ->  {access_token, refresh_token?, expires_in?, variables?}
  *   check        {host?, port?, route}       ->  {checks}
+ *   path.trace   {paths}                     ->  {places}
  *   mcp.tools    {instance, server, route}   ->  {tools}
  *   mcp.call     {instance, server, route, name, arguments?}
  *                                            ->  {result}, after any mcp.progress {progress, total?, message?}
@@ -15,8 +16,8 @@
  *                                                 client_id, client_secret?, scope?}
  *
  * `server` is {command, env?, mask?} or {url, headers?, mask?}. Another command, env or url restarts the instance;
- * `headers` hold for the one call. The texts in `mask` are starred out of all that the server says. -EACCES from the
- * first three means that the server answered with status 401, and nothing else.
+ * `headers` hold for the one call. The texts in `mask` are starred out of all that the server says. -EACCES means
+ * that the server answered with status 401, and -EINVAL from mcp.call has the words of its JSON-RPC error.
  *
  * `route` is {proxy?, no_proxy?, trust?, deny}: the broker keeps no settings, so a reload has nothing to tell it. */
 #pragma once

@@ -1,19 +1,16 @@
 #include "daemon/broker/command.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/broker/program.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 
-#define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/snap/bin"
-#define VARIABLES_MAX 16
 #define COMPLAINT_BYTES 4096
 #define QUOTED_BYTES 300
 #define TOKEN_BYTES_MIN 16
@@ -22,85 +19,10 @@
 /* The command may hold a secret too, and a command line is there for every user to read. */
 static const char *const shell[] = { "sh", "-c", "eval \"unset SBX_COMMAND; $SBX_COMMAND\"", NULL };
 
-typedef struct Environment {
-        size_t count;
-        char *items[VARIABLES_MAX + 1];
-} Environment;
-
-static void environment_clear(Environment *environment) {
-        for (size_t i = 0; i < environment->count; i++)
-                free(environment->items[i]);
-}
-
-static void set(Environment *environment, const char *name, const char *value) {
-        if (environment->count < VARIABLES_MAX)
-                environment->items[environment->count++] = xasprintf("%s=%s", name, value);
-}
-
-static void set_account(Environment *environment) {
-        struct passwd entry, *found = NULL;
-        char strings[16 * KIB];
-        getpwuid_r(getuid(), &entry, strings, sizeof(strings), &found);
-        bool has_home = found && entry.pw_dir[0] == '/' && !strchr(entry.pw_dir, ':');
-
-        /* The user's own folders come last: a sandbox may have been given one, and must not replace the system's tools.
-         */
-        scoped_free char *path = has_home ? xasprintf(SYSTEM_PATH ":%s/.local/bin:%s/bin", entry.pw_dir, entry.pw_dir)
-                                          : xstrdup(SYSTEM_PATH);
-        set(environment, "PATH", path);
-        set(environment, "HOME", has_home ? entry.pw_dir : "/");
-        if (found) {
-                set(environment, "USER", entry.pw_name);
-                set(environment, "LOGNAME", entry.pw_name);
-        }
-}
-
-/* Key rings and agents are found through these. */
-static void set_session(Environment *environment) {
-        scoped_free char *folder = xasprintf("/run/user/%u", getuid()), *bus = xasprintf("unix:path=%s/bus", folder);
-        if (access(folder, X_OK) == 0)
-                set(environment, "XDG_RUNTIME_DIR", folder);
-        if (access(strchr(bus, '/'), F_OK) == 0)
-                set(environment, "DBUS_SESSION_BUS_ADDRESS", bus);
-}
-
-/* The proxy's login is the administrator's secret, and stays out. */
-static void set_proxy(Environment *environment, const Route *route) {
-        scoped(proxy_free) Proxy *proxy = NULL;
-        if (!route->proxy[0] || proxy_parse(route->proxy, &proxy, NULL) < 0)
-                return;
-        set(environment, "http_proxy", proxy->url);
-        set(environment, "https_proxy", proxy->url);
-        set(environment, "no_proxy", route->no_proxy);
-}
-
 static int spawn(const char *command, const Route *route, int output, int complaints, pid_t *pid) {
-        __attribute__((cleanup(environment_clear))) Environment environment = { 0 };
-        set(&environment, "SBX_COMMAND", command);
-        set(&environment, "LANG", "C.UTF-8");
-        set_account(&environment);
-        set_session(&environment);
-        set_proxy(&environment, route);
-
-        posix_spawn_file_actions_t actions;
-        posix_spawn_file_actions_init(&actions);
-        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
-        posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-
-        sigset_t none, all;
-        sigemptyset(&none);
-        sigfillset(&all);
-        posix_spawnattr_t attributes;
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setsigdefault(&attributes, &all);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-        int r = posix_spawn(pid, "/bin/sh", &actions, &attributes, (char *const *)shell, environment.items);
-        posix_spawnattr_destroy(&attributes);
-        posix_spawn_file_actions_destroy(&actions);
-        return -r;
+        json_auto_t *environment = program_environment(route);
+        json_object_set_new(environment, "SBX_COMMAND", json_string_nocheck(command));
+        return program_start("/bin/sh", shell, environment, (int[]){ -1, output, complaints }, pid);
 }
 
 typedef struct Capture {

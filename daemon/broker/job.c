@@ -10,8 +10,9 @@
 #include "proto/limits.h"
 
 #define STACK_BYTES MIB
+#define UNSENT_BYTES (64 * KIB)
 
-/* The job's thread has it from its start until it writes the pointer to the pipe. */
+/* The job's thread has it from its start until it writes its last Note. */
 typedef struct Running {
         Job job;
         LIST_ENTRY(Running) link;
@@ -22,6 +23,13 @@ typedef struct Running {
         json_t *result;
         Error error;
 } Running;
+
+/* What a job's thread writes to the pipe: a notification, or without a method its end. */
+typedef struct Note {
+        Running *running;
+        const char *method;
+        json_t *params;
+} Note;
 
 typedef struct Thread {
         void (*run)(void *argument);
@@ -69,18 +77,38 @@ static void running_free(Running *running) {
 }
 DEFINE_SCOPED(Running, running_free);
 
-static void job_main(void *argument) {
-        Running *running = argument;
-        running->r = running->work(&running->job, running->params, &running->result, &running->error);
-        if (write_all(finished[1], &argument, sizeof(argument)) < 0)
+static void note_send(Note note) {
+        if (write_all(finished[1], &note, sizeof(note)) < 0)
                 abort();
 }
 
-static void on_finished(evutil_socket_t fd, short what, void *userdata) {
-        void *pointer;
-        if (read(fd, &pointer, sizeof(pointer)) != sizeof(pointer))
+void job_notify(Job *job, const char *method, json_t *params) {
+        note_send((Note){ (Running *)job, method, params });
+}
+
+static void job_main(void *argument) {
+        Running *running = argument;
+        running->r = running->work(&running->job, running->params, &running->result, &running->error);
+        note_send((Note){ running });
+}
+
+static void note_pass_on(const Note *note) {
+        RpcPeer *peer = rpc_call_peer(note->running->call);
+        if (peer && rpc_peer_unsent_bytes(peer) < UNSENT_BYTES)
+                rpc_notify(peer, note->method, note->params);
+        else
+                json_decref(note->params);
+}
+
+static void on_note(evutil_socket_t fd, short what, void *userdata) {
+        Note note;
+        if (read(fd, &note, sizeof(note)) != sizeof(note))
                 return;
-        scoped(running_free) Running *running = pointer;
+        if (note.method) {
+                note_pass_on(&note);
+                return;
+        }
+        scoped(running_free) Running *running = note.running;
         LIST_REMOVE(running, link);
         n_running--;
         rpc_call_attach_fd(running->call, running->job.answer_fd);
@@ -90,7 +118,7 @@ static void on_finished(evutil_socket_t fd, short what, void *userdata) {
 int jobs_open(struct event_base *base, Error *error) {
         if (pipe2(finished, O_CLOEXEC) < 0)
                 return error_system(error, errno, "cannot make a pipe");
-        event_add(must(event_new(base, finished[0], EV_READ | EV_PERSIST, on_finished, NULL)), NULL);
+        event_add(must(event_new(base, finished[0], EV_READ | EV_PERSIST, on_note, NULL)), NULL);
         return 0;
 }
 
@@ -101,7 +129,7 @@ static void on_cancelled(RpcCall *call, void *userdata) {
 int job_start(RpcCall *call, const void *params, JobWork *work, Error *error) {
         scoped(running_free) Running *running = xnew(Running);
         *running = (Running){ .call = call, .work = work, .params = params, .error = { EIO, "failed" } };
-        running->job = (Job){ .cancel_fd = eventfd(0, EFD_CLOEXEC), .answer_fd = -1 };
+        running->job = (Job){ .cancel_fd = eventfd(0, EFD_CLOEXEC), .answer_fd = -1, .order = rpc_call_params(call) };
         if (running->job.cancel_fd < 0)
                 return error_system(error, errno, "sbx-broker cannot take more work");
         int r = thread_start(job_main, running, error);

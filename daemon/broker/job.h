@@ -14,11 +14,14 @@ struct Job {
         uint64_t deadline; /* on now_monotonic_ms() */
         int cancel_fd;     /* readable once sbxd has given up */
         int answer_fd;     /* goes with the result */
+        json_t *order;     /* what the parameters borrow from */
 };
 
 int jobs_open(struct event_base *base, Error *error);
 /* For an RpcHandler to return. */
 int job_start(RpcCall *call, const void *params, JobWork *work, Error *error);
+/* From the job's thread: a notification on the call's connection, dropped if sbxd lags. Takes over `params`. */
+void job_notify(Job *job, const char *method, json_t *params);
 size_t jobs_running(void);
 void jobs_cancel(void);
 

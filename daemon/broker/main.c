@@ -10,6 +10,8 @@
 
 #include "daemon/broker/confine.h"
 #include "daemon/broker/job.h"
+#include "daemon/broker/mcp/instance.h"
+#include "daemon/broker/mcp/methods.h"
 #include "daemon/broker/methods.h"
 #include "proto/broker.h"
 #include "proto/io.h"
@@ -19,6 +21,7 @@
 #define ACCEPT_PAUSE_MS 200
 #define END_WAIT_MS 2000 /* a job in the resolver cannot be interrupted */
 #define END_CHECK_MS 10
+#define SWEEP_MS 60000
 
 static struct {
         struct event_base *base;
@@ -37,7 +40,7 @@ static void on_closed(RpcPeer *peer, const Error *why) {
 }
 
 static void on_connection(struct evconnlistener *listener, int fd, struct sockaddr *address, int size, void *userdata) {
-        static const RpcMethod *const tables[] = { broker_methods, NULL };
+        static const RpcMethod *const tables[] = { broker_methods, broker_mcp_methods, NULL };
         static const RpcPeerSpec spec = { .tables = tables, .strict = true, .closed = on_closed };
         struct ucred caller;
         if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){ sizeof(caller) }) == 0 && caller.uid == 0)
@@ -59,8 +62,9 @@ static void on_accept_failed(struct evconnlistener *listener, void *userdata) {
 
 static void on_end_check(evutil_socket_t fd, short what, void *userdata) {
         jobs_cancel();
+        instances_stop_all();
         /* Libraries' exit handlers must not run under a thread that is still using them. */
-        if (jobs_running() == 0 || now_monotonic_ms() >= self.end_deadline)
+        if ((jobs_running() == 0 && instances_alive() == 0) || now_monotonic_ms() >= self.end_deadline)
                 _exit(EXIT_SUCCESS);
         after(END_CHECK_MS, on_end_check);
 }
@@ -76,6 +80,11 @@ static void on_terminate(evutil_socket_t number, short what, void *userdata) {
 static void on_hello_overdue(evutil_socket_t fd, short what, void *userdata) {
         if (!self.greeted)
                 on_terminate(SIGTERM, 0, NULL);
+}
+
+static void on_sweep(evutil_socket_t fd, short what, void *userdata) {
+        instances_stop_idle();
+        after(SWEEP_MS, on_sweep);
 }
 
 static int prepare(char **argv, Error *error) {
@@ -100,6 +109,7 @@ static int prepare(char **argv, Error *error) {
         evconnlistener_set_error_cb(self.listener, on_accept_failed);
         event_add(must(evsignal_new(self.base, SIGTERM, on_terminate, NULL)), NULL);
         after(HELLO_WAIT_MS, on_hello_overdue);
+        after(SWEEP_MS, on_sweep);
         return jobs_open(self.base, error);
 }
 

@@ -7,11 +7,14 @@ broker_sources = files(
         'forward.c',
         'job.c',
         'oauth.c',
+        'program.c',
         'relay.c',
         'route.c',
+        'trace.c',
         'transfer.c',
         'tunnel.c',
 )
+subdir('mcp')
 broker_dependencies = [
         proto,
         llhttp,
@@ -27,4 +30,4 @@ executable('sbx-broker', 'confine.c', 'main.c', 'methods.c',
            install: true,
            install_dir: helper_dir)
 
-unit_tests += [['broker', [broker]], ['broker-work', [broker]]]
+unit_tests += [['broker', [broker]], ['broker-mcp', [broker]], ['broker-work', [broker]]]

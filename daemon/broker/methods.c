@@ -4,6 +4,7 @@
 #include "daemon/broker/command.h"
 #include "daemon/broker/dial.h"
 #include "daemon/broker/oauth.h"
+#include "daemon/broker/trace.h"
 #include "proto/broker.h"
 #include "proto/limits.h"
 
@@ -114,6 +115,7 @@ const RpcMethod broker_methods[] = {
         { "dial", dial, dial_fields, sizeof(Order) },
         { "command.run", command, command_fields, sizeof(Order) },
         { "oauth.refresh", refresh, refresh_fields, sizeof(Order) },
+        { "path.trace", trace_paths, trace_fields, sizeof(TraceOrder) },
         { "check", check, check_fields, sizeof(Order) },
         { 0 },
 };

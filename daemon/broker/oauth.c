@@ -19,6 +19,7 @@ const RpcField oauth_fields[] = {
         { "client_secret", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, client_secret), "Its password." },
         { "refresh_token", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, refresh_token), "What is traded." },
         { "scope", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, scope), "What for." },
+        { "resource", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, resource), "For which server." },
         { "code", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code), "Or what a sign-in gave." },
         { "code_verifier", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, code_verifier), "Its proof." },
         { "redirect_uri", RPC_STRING, RPC_OPTIONAL, offsetof(OAuth, redirect_uri), "Where it was sent." },
@@ -151,6 +152,8 @@ static void use_grant(CURL *curl, const OAuth *oauth, bool basic) {
                                              oauth->redirect_uri, "state", oauth->state)
                                  : json_pack("{ss ss* ss*}", "grant_type", "refresh_token", "refresh_token",
                                              oauth->refresh_token, "scope", oauth->scope));
+        if (oauth->resource)
+                json_object_set_new(fields, "resource", json_string(oauth->resource));
         if (basic) {
                 scoped_free char *id = escape(oauth->client_id), *secret = escape(oauth->client_secret);
                 curl_easy_setopt(curl, CURLOPT_USERNAME, id);

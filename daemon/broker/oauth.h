@@ -6,6 +6,7 @@
 
 typedef struct OAuth {
         const char *token_url, *client_id, *client_secret, *refresh_token, *scope;
+        const char *resource;                                    /* the server that the token is for: RFC 8707 */
         const char *code, *code_verifier, *redirect_uri, *state; /* in place of a refresh token */
         bool json;                                               /* the issuer takes JSON in place of a form */
         json_t *claims; /* for each variable, the keys that lead to its value in the ID token */

@@ -74,14 +74,17 @@ static CURLcode perform(Transfer *transfer, const Job *job) {
         return code;
 }
 
-CURLcode transfer_run(Transfer *transfer, const Job *job) {
-        /* Basic goes with the first request. Only a proxy that wants something else costs a second. */
-        CURLcode code = perform(transfer, job);
+/* Basic goes with the first request. Only a proxy that wants something else costs a second. */
+bool transfer_change_proxy_login(Transfer *transfer) {
         long others = transfer_number(transfer, CURLINFO_PROXYAUTH_AVAIL) & (long)(CURLAUTH_DIGEST | CURLAUTH_NTLM);
-        if (code != CURLE_OK && transfer_number(transfer, CURLINFO_HTTP_CONNECTCODE) == 407 && others) {
-                curl_easy_setopt(transfer->curl, CURLOPT_PROXYAUTH, others);
+        return transfer_number(transfer, CURLINFO_HTTP_CONNECTCODE) == 407 && others &&
+               curl_easy_setopt(transfer->curl, CURLOPT_PROXYAUTH, others) == CURLE_OK;
+}
+
+CURLcode transfer_run(Transfer *transfer, const Job *job) {
+        CURLcode code = perform(transfer, job);
+        if (code != CURLE_OK && transfer_change_proxy_login(transfer))
                 code = perform(transfer, job);
-        }
         if (code != CURLE_OK && !transfer->words[0])
                 snprintf(transfer->words, sizeof(transfer->words), "%s", curl_easy_strerror(code));
         return code;

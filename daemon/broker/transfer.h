@@ -19,6 +19,8 @@ DEFINE_SCOPED(Transfer, transfer_free);
 
 /* Within the job's deadline. After a failure, `words` say why. */
 CURLcode transfer_run(Transfer *transfer, const Job *job);
+/* After a failure: whether the proxy wants another kind of login, with which a second try is now set up. */
+bool transfer_change_proxy_login(Transfer *transfer);
 long transfer_number(const Transfer *transfer, CURLINFO which);
 
 /* For a transfer with CURLOPT_CONNECT_ONLY that has run. The first two return 0 at the end, or -EAGAIN or -EIO. */

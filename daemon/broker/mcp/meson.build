@@ -1,0 +1,18 @@
+broker_sources += files(
+        'caller.c',
+        'discover.c',
+        'events.c',
+        'exchange.c',
+        'handshake.c',
+        'instance.c',
+        'marks.c',
+        'message.c',
+        'metadata.c',
+        'methods.c',
+        'process.c',
+        'remote.c',
+        'session.c',
+        'tools.c',
+        'watch.c',
+        'web.c',
+)
