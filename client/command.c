@@ -1,17 +1,22 @@
-/* Turns a command line into an Invocation. Not getopt_long(): it accepts abbreviations, which a later option would
- * break in somebody's script. */
+/* Turns a command line into an Invocation, and runs it. Not getopt_long(): it accepts abbreviations, which a later
+ * option would break in somebody's script. */
 #include "client/command.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "client/image/image.h"
+#include "client/lookup.h"
 #include "client/personal/login.h"
+#include "client/print.h"
+#include "client/ui/ui.h"
 #include "proto/text.h"
 
 #define CANDIDATES_MAX 128
 
 const CommandFamily command_families[] = {
         { "Working in a sandbox", run_commands },
+        { "The dashboard", ui_commands },
         { "Sessions", session_commands },
         { "Sandboxes", sandbox_commands },
         { "Looking at sandboxes", listing_commands },
@@ -194,7 +199,31 @@ int invocation_parse(Invocation *invocation, char **words, Error *error) {
 
         const char *given = option_value(invocation, "socket"), *inherited = getenv("SBX_SOCKET");
         invocation->socket = given ? given : inherited && *inherited ? inherited : DEFAULT_SOCKET_PATH;
-        return option_given(invocation, "help") ? 0 : check_operands(invocation, error);
+        if (option_given(invocation, "help"))
+                return 0;
+        if (!invocation->command && user_is_present() && isatty(STDOUT_FILENO))
+                invocation->command = ui_commands;
+        return check_operands(invocation, error);
+}
+
+int invocation_run(Invocation *invocation, Error *error) {
+        const Command *command = invocation->command;
+        if (option_given(invocation, "help")) {
+                if (command)
+                        help_print_command(command);
+                else
+                        help_print_overview();
+                return 0;
+        }
+
+        if (!(command->flags & COMMAND_OFFLINE))
+                invocation->link = link_new(invocation->socket);
+        if ((command->flags & COMMAND_NAMES_SANDBOX) && invocation->n_operands > 0) {
+                int r = lookup_sandbox_name(invocation->link, invocation->operands[0], &invocation->sandbox, error);
+                if (r < 0)
+                        return r;
+        }
+        return command->handler(invocation, error);
 }
 
 void invocation_clear(Invocation *invocation) {

@@ -70,6 +70,8 @@ extern const Option global_options[], json_options[];
 
 /* `words` are the arguments after the program's name. Clear the invocation after a failure too. */
 int invocation_parse(Invocation *invocation, char **words, Error *error);
+/* Returns the exit status, or a negative errno. */
+int invocation_run(Invocation *invocation, Error *error);
 void invocation_clear(Invocation *invocation);
 bool option_given(const Invocation *invocation, const char *name);
 const char *option_value(const Invocation *invocation, const char *name); /* the last one given, or NULL */

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "client/command.h"
-#include "client/lookup.h"
 #include "client/print.h"
 
 /* Otherwise a socket could get the number of a closed standard stream, and be sent a guest's output. */
@@ -13,26 +12,6 @@ static bool open_standard_streams(void) {
                 if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
                         return false;
         return true;
-}
-
-static int run(Invocation *invocation, Error *error) {
-        const Command *command = invocation->command;
-        if (option_given(invocation, "help")) {
-                if (command)
-                        help_print_command(command);
-                else
-                        help_print_overview();
-                return 0;
-        }
-
-        if (!(command->flags & COMMAND_OFFLINE))
-                invocation->link = link_new(invocation->socket);
-        if ((command->flags & COMMAND_NAMES_SANDBOX) && invocation->n_operands > 0) {
-                int r = lookup_sandbox_name(invocation->link, invocation->operands[0], &invocation->sandbox, error);
-                if (r < 0)
-                        return r;
-        }
-        return command->handler(invocation, error);
 }
 
 static int report(const Command *command, const Error *error) {
@@ -52,7 +31,7 @@ int main(int argc, char **argv) {
         Error error = { 0 };
         int status = invocation_parse(&invocation, argv + 1, &error);
         if (status == 0)
-                status = run(&invocation, &error);
+                status = invocation_run(&invocation, &error);
         if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
                 status = error_system(&error, errno, "cannot write the output");
         if (status < 0)
