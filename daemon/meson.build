@@ -11,6 +11,7 @@ store = declare_dependency(
                                   'store/migrations.c',
                                   'store/network.c',
                                   'store/sandboxes.c',
+                                  'store/tools.c',
                                   dependencies: store_dependencies),
         dependencies: store_dependencies)
 
@@ -57,6 +58,7 @@ core_sources = files(
 subdir('core/agent')
 subdir('core/image')
 subdir('core/setup')
+subdir('core/tool')
 core = declare_dependency(
         link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),
         dependencies: [host, store, yaml_settings])
@@ -68,6 +70,7 @@ api_sources = files(
         'api/daemon.c',
         'api/grant.c',
         'api/image.c',
+        'api/mcp.c',
         'api/request.c',
         'api/rule.c',
         'api/sandbox.c',
@@ -82,3 +85,4 @@ executable('sbxd', 'main.c', 'places.c', api_sources,
 
 unit_tests += [['agent-definition', [core]], ['folder-policy', [core]], ['store', [core]], ['task', [core]]]
 unit_tests += [['remedy', [core]], ['rule-list', [core]], ['seal', [core]], ['secret-catalogue', [core]]]
+unit_tests += [['tool-policy', [core]]]

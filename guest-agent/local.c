@@ -10,7 +10,8 @@
 #include "proto/limits.h"
 #include "proto/log.h"
 
-#define MESSAGE_BYTES (64 * KIB)
+/* What is relayed gains a session, and the gate closes the channel on a message that is too long. */
+#define MESSAGE_BYTES (LIMIT_GUEST_MESSAGE_BYTES - KIB)
 #define RESEND_MS 250
 #define OUTLASTS_LINK 1U /* a method's flag: wait for the host to come back */
 
@@ -22,6 +23,10 @@ typedef struct FolderRequest {
 typedef struct NetworkRequest {
         const char *rule, *reason;
 } NetworkRequest;
+
+typedef struct ToolRequest {
+        const char *id, *name, *arguments, *version;
+} ToolRequest;
 
 typedef struct Caller {
         char *session; /* NULL outside any */
@@ -81,7 +86,7 @@ static int handle_relay(RpcCall *call, const void *params, json_t **result, Erro
         if (caller->session)
                 json_object_set_new(relay->params, "session", json_string(caller->session));
         rpc_call_on_cancel(call, on_cancelled, relay);
-        timer_start(relay->resend, 0);
+        on_send(-1, 0, relay); /* at once, which keeps a caller's order */
         return RPC_LATER;
 }
 
@@ -99,12 +104,35 @@ static const RpcField network_fields[] = {
         { 0 },
 };
 
+#define JOB_FIELD \
+        { "id", RPC_NAME, RPC_REQUIRED, offsetof(ToolRequest, id), "The caller's name for the job." }
+
+static const RpcField job_fields[] = { JOB_FIELD, { 0 } };
+
+static const RpcField tool_fields[] = {
+        JOB_FIELD,
+        { "name", RPC_STRING, RPC_REQUIRED, offsetof(ToolRequest, name), "The tool.", 1, LIMIT_TOOL_NAME_BYTES },
+        { "arguments", RPC_STRING, RPC_REQUIRED, offsetof(ToolRequest, arguments), "As JSON.", 0,
+          LIMIT_TOOL_ARGUMENT_BYTES },
+        { 0 },
+};
+
+static const RpcField watch_fields[] = {
+        { "version", RPC_NAME, RPC_OPTIONAL, offsetof(ToolRequest, version), "Of the list that the caller has." },
+        { 0 },
+};
+
 static const RpcMethod local_methods[] = {
         { "folder.request", handle_relay, request_fields, sizeof(FolderRequest), "Asks the user for a folder.",
           .flags = OUTLASTS_LINK },
         { "network.request", handle_relay, network_fields, sizeof(NetworkRequest), "Asks the user for a network rule.",
           .flags = OUTLASTS_LINK },
         { "sandbox.status", handle_relay, NULL, 0, "What the sandbox has, waits for and was refused." },
+        { "tool.list", handle_relay, job_fields, sizeof(ToolRequest), "Lists the tools of the host's MCP servers." },
+        { "tool.call", handle_relay, tool_fields, sizeof(ToolRequest), "Calls one." },
+        { "tool.next", handle_relay, job_fields, sizeof(ToolRequest), "Fetches the progress or result of either." },
+        { "tool.watch", handle_relay, watch_fields, sizeof(ToolRequest), "Waits until the tools change.",
+          .flags = OUTLASTS_LINK },
         { 0 },
 };
 

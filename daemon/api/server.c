@@ -32,7 +32,8 @@ static _Thread_local Sandbox *call_sandbox;
 
 const RpcMethod *const api_tables[] = {
         daemon_methods, sandbox_methods, session_methods, grant_methods, request_methods,    rule_methods,
-        secret_methods, audit_methods,   image_methods,   agent_methods, acceptance_methods, NULL,
+        secret_methods, audit_methods,   image_methods,   agent_methods, acceptance_methods, mcp_methods,
+        NULL,
 };
 
 const RpcField sandbox_only_fields[] = {

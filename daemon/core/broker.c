@@ -33,7 +33,15 @@ static void answer_clear(Answer *answer) {
 }
 #define scoped_answer __attribute__((cleanup(answer_clear))) Answer
 
-static const RpcPeerSpec peer_spec = { .accept_fds = true, .strict = true };
+static void on_notified(RpcPeer *peer, const char *method, json_t *params) {
+        const BrokerOrder *order = rpc_peer_userdata(peer);
+        if (order && order->progress && !order->abandoned && streq(method, "mcp.progress"))
+                order->progress(params, order->userdata);
+}
+
+static const RpcPeerSpec peer_spec = { .accept_fds = true, .strict = true, .notified = on_notified };
+
+static const Error given_up = { ECANCELED, "the call was cancelled" };
 
 static Broker *broker_of(Daemon *daemon, uid_t uid) {
         Broker *broker;
@@ -104,17 +112,21 @@ static int open_connection(Broker *broker, const Owner *owner, Error *error) {
 }
 
 /* -ESRCH if the broker ended before it answered. */
-static int call_once(Broker *broker, const Owner *owner, const char *method, json_t *params, unsigned seconds,
-                     Answer *answer, Error *error) {
-        int fd = open_connection(broker, owner, error);
+static int call_once(Broker *broker, const Owner *owner, BrokerOrder *order, json_t *params, Answer *answer,
+                     Error *error) {
+        scoped_fd fd = open_connection(broker, owner, error);
         if (fd < 0)
                 return fd;
+        if (order->abandoned)
+                return error_copy(error, &given_up);
 
-        RpcPeer *peer = rpc_peer_new(broker->daemon->base, fd, &peer_spec, NULL);
-        int r = task_call_for_fd(peer, method, json_incref(params), seconds * UINT64_C(1000) + SLACK_MS,
-                                 &answer->result, &answer->fd, error);
+        RpcPeer *peer = order->peer = rpc_peer_new(broker->daemon->base, fd_move(&fd), &peer_spec, order);
+        uint64_t timeout_ms = order->seconds ? order->seconds * UINT64_C(1000) + SLACK_MS : 0;
+        int r = task_call_for_fd(peer, order->method, json_incref(params), timeout_ms, &answer->result, &answer->fd,
+                                 error);
+        order->peer = NULL;
         /* The broker never hangs up first, not even after a refusal. */
-        if (r < 0 && rpc_peer_has_ended(peer))
+        if (r < 0 && rpc_peer_has_ended(peer) && !order->abandoned)
                 r = error_set(error, ESRCH, "Try again.", "sbx-broker ended before it answered");
         if (r == -ESRCH || r == -ETIMEDOUT)
                 broker->greeted = false;
@@ -123,23 +135,28 @@ static int call_once(Broker *broker, const Owner *owner, const char *method, jso
 }
 
 /* Takes over `params`. */
-static int call(Daemon *daemon, const Owner *owner, const char *method, json_t *params, unsigned seconds,
-                Answer *answer, Error *error) {
+static int order_call(Daemon *daemon, const Owner *owner, BrokerOrder *order, json_t *params, Answer *answer,
+                      Error *error) {
         json_auto_t *owned = params;
         if (!owned)
                 return error_set(error, EINVAL, NULL, "the proxy's settings are not valid UTF-8");
 
         Broker *broker = broker_of(daemon, owner->uid);
-        bool refresh = streq(method, "oauth.refresh");
+        bool refresh = streq(order->method, "oauth.refresh");
         broker->calls++;
         broker->refreshes += refresh;
-        int r = call_once(broker, owner, method, owned, seconds, answer, error);
-        if (r == -ESRCH && streq(method, "dial")) /* the others may have had their effect */
-                r = call_once(broker, owner, method, owned, seconds, answer, error);
+        int r = call_once(broker, owner, order, owned, answer, error);
+        if (r == -ESRCH && streq(order->method, "dial")) /* the others may have had their effect */
+                r = call_once(broker, owner, order, owned, answer, error);
         broker->refreshes -= refresh;
         broker->calls--;
         brokers_review(daemon);
         return r;
+}
+
+static int call(Daemon *daemon, const Owner *owner, const char *method, json_t *params, unsigned seconds,
+                Answer *answer, Error *error) {
+        return order_call(daemon, owner, &(BrokerOrder){ method, .seconds = seconds }, params, answer, error);
 }
 
 static const char *first_variable(const char *const *names) {
@@ -219,6 +236,60 @@ void broker_check(Daemon *daemon, const Owner *owner, const char *host, uint16_t
         else
                 json_array_append_new(checks, json_pack("{ss ss ss ss}", "name", "broker", "status", "failed", "detail",
                                                         error.message, "hint", error.hint));
+}
+
+int broker_order(Daemon *daemon, const Owner *owner, BrokerOrder *order, json_t *params, json_t **result,
+                 Error *error) {
+        json_auto_t *owned = params;
+        scoped_answer answer = { .fd = -1 };
+        bool routed = order->route == ROUTE_NONE ||
+                      json_object_set_new(owned, "route", route(daemon, order->route == ROUTE_TLS)) == 0;
+        int r = order_call(daemon, owner, order, routed ? ptr_move(&owned) : NULL, &answer, error);
+        if (r == 0)
+                *result = ptr_move(&answer.result);
+        return r;
+}
+
+void broker_order_abandon(BrokerOrder *order) {
+        order->abandoned = true;
+        if (order->peer)
+                rpc_peer_abort(order->peer, &given_up);
+}
+
+void broker_hold(Daemon *daemon, uid_t owner) {
+        broker_of(daemon, owner)->calls++;
+}
+
+void broker_release(Daemon *daemon, uid_t owner) {
+        broker_of(daemon, owner)->calls--;
+        brokers_review(daemon);
+}
+
+typedef struct Stop {
+        Daemon *daemon;
+        uid_t owner;
+        json_t *params;
+} Stop;
+
+/* A failure means that there is no broker, or one that will be replaced, and its servers end with it. */
+static void stop_run(void *argument) {
+        scoped_free Stop *stop = argument;
+        json_auto_t *params = stop->params;
+        Error ignored;
+        int fd = broker_connect(stop->daemon->host, stop->owner, &ignored);
+        if (fd >= 0) {
+                RpcPeer *peer = rpc_peer_new(stop->daemon->base, fd, &peer_spec, NULL);
+                task_call(peer, "mcp.stop", json_incref(params), -1, HELLO_TIMEOUT_MS, NULL, &ignored);
+                rpc_peer_free(peer);
+        }
+        broker_release(stop->daemon, stop->owner);
+}
+
+void broker_stop_instance(Daemon *daemon, uid_t owner, const char *instance) {
+        Stop *stop = xnew(Stop);
+        *stop = (Stop){ daemon, owner, json_pack("{ss}", "instance", instance) };
+        broker_hold(daemon, owner);
+        task_start(stop_run, stop);
 }
 
 static bool is_needed(const Broker *broker) {

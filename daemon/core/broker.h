@@ -1,5 +1,5 @@
-/* What sbxd has done as an owner: each call goes to that owner's sbx-broker, which is started if need be. All but the
- * last three wait, and all give up if their task is cancelled. */
+/* What sbxd has done as an owner: each call goes to that owner's sbx-broker, which is started if need be. Those up to
+ * broker_order() wait, and give up if their task is cancelled. */
 #pragma once
 
 #include "daemon/core/daemon.h"
@@ -21,6 +21,34 @@ int broker_run_command(Daemon *daemon, const Owner *owner, const char *command, 
 int broker_refresh(Daemon *daemon, const Owner *owner, const json_t *oauth, json_t **tokens, Error *error);
 /* Appends doctor's checks of each hop on the way to a host, or for NULL of the way to the proxy. */
 void broker_check(Daemon *daemon, const Owner *owner, const char *host, uint16_t port, json_t *checks);
+
+typedef enum BrokerRoute {
+        ROUTE_NONE,
+        ROUTE_PLAIN, /* the proxy's settings */
+        ROUTE_TLS,   /* and the CAs */
+} BrokerRoute;
+
+/* A call that reports progress, or that another task may give up. */
+typedef struct BrokerOrder {
+        const char *method;
+        BrokerRoute route;
+        unsigned seconds; /* 0: no deadline */
+        void (*progress)(const json_t *params, void *userdata);
+        void *userdata;
+
+        bool abandoned;
+        RpcPeer *peer; /* while the call is out */
+} BrokerOrder;
+
+/* Takes over `params`, and adds the route to them. */
+int broker_order(Daemon *daemon, const Owner *owner, BrokerOrder *order, json_t *params, json_t **result, Error *error);
+/* broker_order() then fails, if it has not returned yet, and `progress` is not called again. */
+void broker_order_abandon(BrokerOrder *order);
+/* Stops an instance of an MCP server, in the background. Starts no broker for that. */
+void broker_stop_instance(Daemon *daemon, uid_t owner, const char *instance);
+/* Keeps an owner's broker between two calls. */
+void broker_hold(Daemon *daemon, uid_t owner);
+void broker_release(Daemon *daemon, uid_t owner);
 
 /* Finds the brokers that an earlier sbxd started. */
 void brokers_adopt(Daemon *daemon);

@@ -9,6 +9,9 @@
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
+#include "daemon/core/tool/call.h"
+#include "daemon/core/tool/job.h"
+#include "daemon/core/tool/listing.h"
 #include "proto/rule.h"
 
 #define STATUS_RULES_BYTES (32 * KIB)
@@ -178,6 +181,51 @@ static int secret_stale(RpcCall *call, const void *params, json_t **result, Erro
         return 0;
 }
 
+typedef struct OnTool {
+        const char *session, *version;
+        ToolCall call;
+} OnTool;
+
+#define JOB_FIELD \
+        { "id", RPC_NAME, RPC_REQUIRED, offsetof(OnTool, call.id) }
+
+static const RpcField job_fields[] = { SESSION_FIELD("session", RPC_OPTIONAL, OnTool), JOB_FIELD, { 0 } };
+
+static int tools_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return tool_listing_send(rpc_call_userdata(call), ((const OnTool *)params)->call.id, error);
+}
+
+static int news_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return tool_job_next(((Machine *)rpc_call_userdata(call))->sandbox, ((const OnTool *)params)->call.id, result,
+                             error);
+}
+
+static const RpcField tool_call_fields[] = {
+        SESSION_FIELD("session", RPC_OPTIONAL, OnTool),
+        JOB_FIELD,
+        { "name", RPC_STRING, RPC_REQUIRED, offsetof(OnTool, call.name), NULL, 1, LIMIT_TOOL_NAME_BYTES },
+        { "arguments", RPC_GUEST_TEXT, RPC_REQUIRED, offsetof(OnTool, call.arguments), NULL, 0,
+          LIMIT_TOOL_ARGUMENT_BYTES },
+        { 0 },
+};
+
+static int call_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const OnTool *wanted = params;
+        ToolCall asked = wanted->call;
+        asked.session = session_id_parse(wanted->session);
+        return tool_call(rpc_call_userdata(call), &asked, error);
+}
+
+static const RpcField watch_fields[] = {
+        SESSION_FIELD("session", RPC_OPTIONAL, OnTool),
+        { "version", RPC_NAME, RPC_OPTIONAL, offsetof(OnTool, version) },
+        { 0 },
+};
+
+static int change_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return tool_listing_watch(rpc_call_userdata(call), ((const OnTool *)params)->version, result, error);
+}
+
 typedef struct Reported {
         AuditEntry entry;
         uint64_t count;
@@ -232,6 +280,10 @@ const RpcMethod gate_methods[] = {
           .flags = GATE_METHOD_WAITS | GATE_METHOD_FREQUENT },
         { "secret.get", secret_get, secret_fields, sizeof(OnSecret), .flags = GATE_METHOD_WAITS },
         { "secret.stale", secret_stale, secret_fields, sizeof(OnSecret) },
+        { "tool.list", tools_wanted, job_fields, sizeof(OnTool), .flags = GATE_METHOD_WAITS },
+        { "tool.call", call_wanted, tool_call_fields, sizeof(OnTool), .flags = GATE_METHOD_WAITS },
+        { "tool.next", news_wanted, job_fields, sizeof(OnTool), .flags = GATE_METHOD_WAITS },
+        { "tool.watch", change_wanted, watch_fields, sizeof(OnTool), .flags = GATE_METHOD_WAITS },
         { "audit.report", audit_report, report_fields, sizeof(Report) },
         { 0 },
 };

@@ -3,6 +3,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
+#include "daemon/core/tool/cover.h"
 #include "proto/path.h"
 
 typedef struct Mount {
@@ -186,6 +187,8 @@ static int plan_check(GrantPlan *plan, Error *error) {
                 int r = entry->folder ? check_links(plan, entry, error) : 0;
                 if (r == 0 && entry->folder)
                         r = check_nesting(plan, entry, error);
+                if (r == 0 && entry->folder && entry->writable)
+                        r = tool_cover_check_folder(plan->sandbox->daemon, plan->owner->uid, entry->path, error);
                 if (r == 0 && ++count > LIMIT_GRANTS)
                         r = error_set(error, EDQUOT, "Revoke one, or grant a folder that holds several.",
                                       "a sandbox can have at most %d folders", LIMIT_GRANTS);

@@ -7,6 +7,7 @@
 #include "daemon/core/network.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
+#include "daemon/core/tool/registry.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
@@ -17,6 +18,7 @@
 void sandbox_settle(Sandbox *sandbox) {
         requests_withdraw(sandbox, 0);
         grants_settle(sandbox);
+        tool_servers_settle(sandbox);
         while (!TAILQ_EMPTY(&sandbox->sessions))
                 session_end(TAILQ_FIRST(&sandbox->sessions), SESSION_LOST);
         network_review_passing(sandbox);

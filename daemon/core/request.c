@@ -128,8 +128,9 @@ int request_enter(Sandbox *sandbox, const Question *question, Request **out, boo
         size_t count = 0;
         TAILQ_FOREACH(request, &sandbox->requests, link) {
                 count++;
-                if (request->kind == question->kind && request->session == question->session &&
-                    streq(request->asked, question->asked) && streq(request->access, question->access))
+                if (request->kind == question->kind && !question->kind->never_merged &&
+                    request->session == question->session && streq(request->asked, question->asked) &&
+                    streq(request->access, question->access))
                         equal = request;
         }
 

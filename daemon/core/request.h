@@ -21,9 +21,10 @@ typedef struct RequestKind {
         void (*free_details)(void *details);
         /* Optional, and waits. The user has said no, and the request is closed. */
         void (*denied)(Request *request);
+        bool never_merged; /* an approval is for one caller */
 } RequestKind;
 
-/* Two questions are merged if all but their reasons are equal. */
+/* Two questions are merged if all but their reasons are equal, unless their kind forbids it. */
 typedef struct Question {
         const RequestKind *kind;
         uint64_t session;

@@ -65,21 +65,23 @@ int secret_value_clean(const char *name, const char *value, char **clean, Error 
 
 typedef struct Fetch {
         Secret *secret;
-        Machine *machine;
+        Daemon *daemon;
+        Owner owner;
+        Sandbox *sandbox; /* that needs it, or NULL */
         json_t *content;
 } Fetch;
 
 static int fetch_command(Fetch *fetch, char **value, uint64_t *life_ms, Error *error) {
         scoped_free char *output = NULL;
-        int r = broker_run_command(fetch->machine->sandbox->daemon, &fetch->machine->owner,
-                                   json_get_string(fetch->content, "command"), &output, error);
+        int r = broker_run_command(fetch->daemon, &fetch->owner, json_get_string(fetch->content, "command"), &output,
+                                   error);
         *life_ms = json_get_uint(fetch->secret->definition, "ttl_ms");
         return r < 0 ? r : secret_value_clean(fetch->secret->name, output, value, error);
 }
 
 /* The issuer may have just retired the old refresh token, so the new one is kept even if it cannot be stored. */
 static void tokens_keep(Fetch *fetch) {
-        Daemon *daemon = fetch->machine->sandbox->daemon;
+        Daemon *daemon = fetch->daemon;
         Secret *secret = fetch->secret;
         free(secret->sealed);
         secret->sealed = seal(&daemon->seal_key, secret->id, fetch->content);
@@ -98,7 +100,7 @@ uint64_t secret_token_life_ms(const json_t *tokens) {
 static int fetch_token(Fetch *fetch, char **value, uint64_t *life_ms, Error *error) {
         json_t *oauth = json_object_get(fetch->content, "oauth");
         json_auto_t *tokens = NULL;
-        int r = broker_refresh(fetch->machine->sandbox->daemon, &fetch->machine->owner, oauth, &tokens, error);
+        int r = broker_refresh(fetch->daemon, &fetch->owner, oauth, &tokens, error);
         if (r < 0)
                 return r;
 
@@ -118,20 +120,21 @@ static int fetch_token(Fetch *fetch, char **value, uint64_t *life_ms, Error *err
 static void fetch_run(void *argument) {
         scoped_free Fetch *fetch = argument;
         scoped(secret_unref) Secret *secret = fetch->secret;
-        scoped(machine_unref) Machine *machine = fetch->machine;
+        scoped(sandbox_unref) Sandbox *sandbox = fetch->sandbox;
         json_auto_t *content = fetch->content;
 
         bool oauth = json_object_get(content, "oauth");
         char *value = NULL;
         uint64_t life_ms = 0;
         AuditEntry entry = { "credential", oauth ? "refresh" : "run command", secret->name, "allow", "sbxd" };
-        int r = audit_record(machine->sandbox, &entry, &secret->failure);
+        int r = audit_record_for(fetch->daemon, secret->owner, sandbox ? sandbox->name : NULL, &entry,
+                                 &secret->failure);
         if (r == 0)
                 r = (oauth ? fetch_token : fetch_command)(fetch, &value, &life_ms, &secret->failure);
-        if (r < 0) {
+        if (r < 0 && sandbox) {
                 entry.decision = "deny";
                 entry.detail = secret->failure.message;
-                audit_count(machine->sandbox, &entry);
+                audit_count(sandbox, &entry);
         }
 
         free(secret->fetched);
@@ -142,7 +145,7 @@ static void fetch_run(void *argument) {
         condition_wake(&secret->fetch_ended);
 }
 
-static void fetch_unless_fresh(Machine *machine, Secret *secret, json_t *content) {
+static void fetch_unless_fresh(Daemon *daemon, const Owner *owner, Sandbox *sandbox, Secret *secret, json_t *content) {
         /* A token from a sign-in, or from before sbxd restarted. */
         if (!secret->fetched_ms && json_get_string(content, "access_token")) {
                 secret->fetched = xstrdup(json_get_string(content, "access_token"));
@@ -152,7 +155,8 @@ static void fetch_unless_fresh(Machine *machine, Secret *secret, json_t *content
 
         if (!secret->fetching && now_realtime_ms() >= secret->expires_ms) {
                 Fetch *fetch = xnew(Fetch);
-                *fetch = (Fetch){ secret_ref(secret), machine_ref(machine), json_incref(content) };
+                *fetch = (Fetch){ secret_ref(secret), daemon, *owner, sandbox ? sandbox_ref(sandbox) : NULL,
+                                  json_incref(content) };
                 secret->fetching = true;
                 task_start(fetch_run, fetch);
         }
@@ -170,7 +174,7 @@ static int value_add(Machine *machine, Secret *unreferenced, const char *key, js
 
         const char *value = json_get_string(content, "value");
         if (!value) {
-                fetch_unless_fresh(machine, secret, content);
+                fetch_unless_fresh(machine->sandbox->daemon, &machine->owner, machine->sandbox, secret, content);
                 if (!secret->listed)
                         return error_set(error, EAGAIN, NULL, "%s was replaced meanwhile", secret->name);
                 /* Why it failed may quote a command's output, which is for the user alone. */
@@ -238,6 +242,25 @@ static int value_get_once(Machine *machine, const char *name, json_t **out, Erro
 int secret_value_get(Machine *machine, const char *name, json_t **result, Error *error) {
         int r = value_get_once(machine, name, result, error);
         return r == -EAGAIN ? value_get_once(machine, name, result, error) : r;
+}
+
+int secret_value_for_owner(Daemon *daemon, const Owner *owner, Secret *unreferenced, char **out, Error *error) {
+        scoped(secret_unref) Secret *secret = secret_ref(unreferenced);
+        json_auto_t *content = NULL;
+        int r = secret_unseal(daemon, secret, &content, error);
+        if (r < 0)
+                return r;
+
+        const char *value = json_get_string(content, "value");
+        if (!value)
+                fetch_unless_fresh(daemon, owner, NULL, secret, content);
+        if (!secret->listed)
+                return error_set(error, EAGAIN, "Try again.", "%s was replaced meanwhile", secret->name);
+        if (!value && !secret->fetched)
+                return error_set(error, EIO, secret->failure.hint, "cannot get a value for %s: %s", secret->name,
+                                 secret->failure.message);
+        *out = xstrdup(value ? value : secret->fetched);
+        return 0;
 }
 
 void secret_value_doubt(Sandbox *sandbox, const char *name) {

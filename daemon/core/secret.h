@@ -1,5 +1,5 @@
 /* Secrets: a value, the hosts that it is for, and where it comes from. A value leaves sbxd only for the gate of a
- * sandbox that was given it. */
+ * sandbox that was given it, or for an MCP server that names it. */
 #pragma once
 
 #include "daemon/core/machine.h"
@@ -69,5 +69,7 @@ int secret_value_clean(const char *name, const char *value, char **clean, Error 
 uint64_t secret_token_life_ms(const json_t *tokens);
 /* Waits. What a gate gets for one of its sandbox's secrets. */
 int secret_value_get(Machine *machine, const char *name, json_t **result, Error *error);
+/* Waits. The value of one of the owner's secrets, for an MCP server. Why it failed is for the user alone. */
+int secret_value_for_owner(Daemon *daemon, const Owner *owner, Secret *secret, char **value, Error *error);
 /* An origin has turned it down. */
 void secret_value_doubt(Sandbox *sandbox, const char *name);

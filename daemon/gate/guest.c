@@ -33,17 +33,38 @@ static const RpcField sandbox_status_fields[] = {
         { 0 },
 };
 
+static const RpcField tool_job_fields[] = {
+        { "session", RPC_NAME, RPC_OPTIONAL },
+        { "id", RPC_NAME, RPC_REQUIRED },
+        { 0 },
+};
+
+static const RpcField tool_call_fields[] = {
+        { "session", RPC_NAME, RPC_OPTIONAL },
+        { "id", RPC_NAME, RPC_REQUIRED },
+        { "name", RPC_STRING, RPC_REQUIRED, .min = 1, .max = LIMIT_TOOL_NAME_BYTES },
+        { "arguments", RPC_GUEST_TEXT, RPC_REQUIRED, .max = LIMIT_TOOL_ARGUMENT_BYTES },
+        { 0 },
+};
+
+static const RpcField tool_watch_fields[] = {
+        { "session", RPC_NAME, RPC_OPTIONAL },
+        { "version", RPC_NAME, RPC_OPTIONAL },
+        { 0 },
+};
+
 static const RpcField session_ended_fields[] = {
         { "id", RPC_NAME, RPC_REQUIRED },
         { "status", RPC_UINT, RPC_REQUIRED, .max = 255 },
         { 0 },
 };
 
-static int ask_user(RpcCall *call, const void *params, json_t **result, Error *error) {
+static int ask_patiently(RpcCall *call, const void *params, json_t **result, Error *error) {
         return question_ask(rpc_call_userdata(call), call, true, error);
 }
 
-static int sandbox_status(RpcCall *call, const void *params, json_t **result, Error *error) {
+/* Also for what must not happen twice, as a tool call would if it were sent again to a new sbxd. */
+static int ask_once(RpcCall *call, const void *params, json_t **result, Error *error) {
         return question_ask(rpc_call_userdata(call), call, false, error);
 }
 
@@ -55,9 +76,13 @@ static int session_ended(RpcCall *call, const void *params, json_t **result, Err
 }
 
 static const RpcMethod methods[] = {
-        { "folder.request", ask_user, folder_request_fields, sizeof(Scratch) },
-        { "network.request", ask_user, network_request_fields, sizeof(Scratch) },
-        { "sandbox.status", sandbox_status, sandbox_status_fields, sizeof(Scratch) },
+        { "folder.request", ask_patiently, folder_request_fields, sizeof(Scratch) },
+        { "network.request", ask_patiently, network_request_fields, sizeof(Scratch) },
+        { "sandbox.status", ask_once, sandbox_status_fields, sizeof(Scratch) },
+        { "tool.list", ask_once, tool_job_fields, sizeof(Scratch) },
+        { "tool.call", ask_once, tool_call_fields, sizeof(Scratch) },
+        { "tool.next", ask_once, tool_job_fields, sizeof(Scratch) },
+        { "tool.watch", ask_patiently, tool_watch_fields, sizeof(Scratch) },
         { "session.ended", session_ended, session_ended_fields, sizeof(Scratch) },
         { 0 },
 };

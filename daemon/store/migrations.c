@@ -55,6 +55,16 @@ static const char *const migrations[] = {
         "CREATE TABLE acceptances ("
         "  owner INTEGER NOT NULL, path TEXT NOT NULL, sha256 TEXT NOT NULL, settings JSON_TEXT NOT NULL,"
         "  PRIMARY KEY (owner, path));",
+
+        /* MCP servers, and the sandboxes that they are enabled for. The JSON is described in core/tool/server.h. */
+        "CREATE TABLE tool_servers ("
+        "  owner INTEGER NOT NULL, name TEXT NOT NULL, revision TEXT NOT NULL, definition JSON_TEXT NOT NULL,"
+        "  policy JSON_TEXT NOT NULL, sealed TEXT NOT NULL, login TEXT,"
+        "  PRIMARY KEY (owner, name));"
+        "CREATE TABLE tool_uses ("
+        "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, owner INTEGER NOT NULL, name TEXT NOT NULL,"
+        "  policy JSON_TEXT NOT NULL,"
+        "  PRIMARY KEY (sandbox, name), FOREIGN KEY (owner, name) REFERENCES tool_servers ON DELETE CASCADE);",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

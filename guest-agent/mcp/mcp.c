@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/mcp/gateway.h"
 #include "guest-agent/mcp/tools.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -20,7 +21,9 @@
 typedef struct Service {
         const McpOptions *options;
         McpServer *server;
+        Uplink uplink;
         Tools *tools;
+        Gateway *gateway;
         struct event *readable, *linger;
         struct evbuffer *line;
         bool skipping; /* the rest of a line that is too long */
@@ -48,16 +51,13 @@ static void send_message(const json_t *message, void *userdata) {
 }
 
 static void list_tools(McpCall *call, const char *cursor, void *userdata) {
-        if (cursor && cursor[0])
-                mcp_call_fail(call, MCP_INVALID_PARAMS, "unknown cursor: the tools fit on one page");
-        else
-                mcp_call_reply(call, json_pack("{so}", "tools", tools_describe()));
+        gateway_list(((const Service *)userdata)->gateway, call, cursor);
 }
 
 static void call_tool(McpCall *call, const char *name, const json_t *arguments, void *userdata) {
         const Service *service = userdata;
         if (!tools_call(service->tools, call, name, arguments))
-                mcp_call_fail(call, MCP_INVALID_PARAMS, "unknown tool '%.128s'", name);
+                gateway_call(service->gateway, call, name, arguments);
 }
 
 static void line_add(Service *service, const char *text, size_t size) {
@@ -129,9 +129,10 @@ static bool service_is_over(const Service *service) {
 int mcp_serve(const McpOptions *options) {
         static const McpServerSpec spec = { "sbx", tools_instructions, send_message, list_tools, call_tool };
         struct event_base *loop = loop_new();
-        Service service = { .options = options, .line = must(evbuffer_new()) };
+        Service service = { .options = options, .uplink = { loop, options->socket }, .line = must(evbuffer_new()) };
         service.server = mcp_server_new(&spec, &service);
-        service.tools = tools_new(loop, options);
+        service.tools = tools_new(&service.uplink, options->progress_ms);
+        service.gateway = gateway_new(&service.uplink, service.server, tools_describe());
         service.readable = must(event_new(loop, options->input, EV_READ | EV_PERSIST, on_readable, &service));
         service.linger = must(evtimer_new(loop, on_lingered, &service));
         event_add(service.readable, NULL);
@@ -141,7 +142,9 @@ int mcp_serve(const McpOptions *options) {
                         service_fail(&service, "wait for input", errno);
 
         mcp_server_free(service.server);
+        gateway_free(service.gateway);
         tools_free(service.tools);
+        uplink_close(&service.uplink);
         event_free(service.readable);
         event_free(service.linger);
         evbuffer_free(service.line);

@@ -64,7 +64,7 @@ static void on_tick(evutil_socket_t fd, short what, void *userdata) {
         const Question *question = waiter->question;
         uint64_t now = now_monotonic_ms();
         if (now + question->questions->progress_ms / 4 < waiter->deadline_ms) {
-                mcp_call_progress(waiter->call, (double)(now - waiter->started_ms) / 1000, "Waiting for the user");
+                mcp_call_progress(waiter->call, (double)(now - waiter->started_ms) / 1000, 0, "Waiting for the user");
                 waiter_arm(waiter, now);
                 return;
         }

@@ -11,7 +11,7 @@
 #define STATUS_TIMEOUT_MS 30000
 
 struct Tools {
-        Uplink uplink;
+        Uplink *uplink;
         Questions *questions;
 };
 
@@ -33,7 +33,8 @@ const char tools_instructions[] =
         "You run in a sandbox: a virtual machine that sees only the host folders and network hosts that the user has "
         "granted. When a path of the user's is missing or read-only, call request_folder. When a connection is refused, "
         "call sandbox_status to see why, then request_network. The user decides on the host, which can take minutes. "
-        "Ask for the least that you need, give a reason, and accept a refusal.";
+        "Ask for the least that you need, give a reason, and accept a refusal. Tools named SERVER__TOOL belong to the "
+        "user's MCP servers and run outside the sandbox; a call may wait for the user's approval.";
 
 #define REASON_FIELD                                                                                    \
         {                                                                                               \
@@ -155,7 +156,7 @@ static int sandbox_status(Tools *tools, McpCall *call, const Arguments *argument
         scoped_free StatusCall *status = xnew(StatusCall);
         status->call = call;
         status->pending =
-                uplink_call(&tools->uplink, "sandbox.status", NULL, STATUS_TIMEOUT_MS, on_status, status, error);
+                uplink_call(tools->uplink, "sandbox.status", NULL, STATUS_TIMEOUT_MS, on_status, status, error);
         if (!status->pending)
                 return error_negative(error->code);
         mcp_call_on_cancel(call, on_status_cancelled, ptr_move(&status));
@@ -207,10 +208,10 @@ bool tools_call(Tools *tools, McpCall *call, const char *name, const json_t *arg
         return false;
 }
 
-Tools *tools_new(struct event_base *loop, const McpOptions *options) {
+Tools *tools_new(Uplink *uplink, uint64_t progress_ms) {
         Tools *tools = xnew(Tools);
-        tools->uplink = (Uplink){ .loop = loop, .socket = options->socket };
-        tools->questions = questions_new(&tools->uplink, options->progress_ms);
+        tools->uplink = uplink;
+        tools->questions = questions_new(uplink, progress_ms);
         return tools;
 }
 
@@ -218,6 +219,5 @@ void tools_free(Tools *tools) {
         if (!tools)
                 return;
         questions_free(tools->questions);
-        uplink_close(&tools->uplink);
         free(tools);
 }

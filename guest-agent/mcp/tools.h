@@ -1,16 +1,14 @@
 /* The sandbox's own tools: request_folder, request_network and sandbox_status. */
 #pragma once
 
-#include <event2/event.h>
-
-#include "guest-agent/mcp/mcp.h"
+#include "guest-agent/mcp/uplink.h"
 #include "proto/mcp/server.h"
 
 typedef struct Tools Tools;
 
 extern const char tools_instructions[];
 
-Tools *tools_new(struct event_base *loop, const McpOptions *options);
+Tools *tools_new(Uplink *uplink, uint64_t progress_ms);
 /* Their calls must have ended. */
 void tools_free(Tools *tools);
 

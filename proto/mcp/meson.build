@@ -1,1 +1,1 @@
-mcp_sources = files('methods.c', 'revision.c', 'server.c')
+mcp_sources = files('convert.c', 'methods.c', 'revision.c', 'server.c')

@@ -20,7 +20,8 @@ static json_t *server_info(const McpServer *server) {
 }
 
 static json_t *server_offer(const McpServer *server) {
-        return must(json_pack("{s{s{}} ss*}", "capabilities", "tools", "instructions", server->spec->instructions));
+        return must(json_pack("{s{s{sb}} ss*}", "capabilities", "tools", "listChanged", true, "instructions",
+                              server->spec->instructions));
 }
 
 /* Those with a handshake are left out, since a client picks from this list what to put into `_meta`. */
@@ -40,7 +41,8 @@ static void handle_initialize(McpCall *call) {
         json_t *result = server_offer(call->server);
         json_object_set_new(result, "protocolVersion", json_string(mcp_revision_agree(wanted)));
         json_object_set_new(result, "serverInfo", server_info(call->server));
-        call->server->initialized = true;
+        free(call->server->revision);
+        call->server->revision = xstrdup(mcp_revision_agree(wanted));
         mcp_call_reply(call, result);
 }
 
@@ -54,16 +56,30 @@ static void handle_ping(McpCall *call) {
         mcp_call_reply(call, json_object());
 }
 
-/* The acknowledgement lists the kinds of notification that will come: none, since the tools never change. The call
- * stays open until it is cancelled, as its end would tell the client to subscribe again. */
+/* The acknowledgement lists the kinds of notification that will come. The call stays open until it is cancelled, as
+ * its end would tell the client to subscribe again. */
 static void handle_listen(McpCall *call) {
-        if (!json_is_object(json_object_get(call->params, "notifications"))) {
+        const json_t *wanted = json_object_get(call->params, "notifications");
+        if (!json_is_object(wanted)) {
                 mcp_call_fail(call, MCP_INVALID_PARAMS, "notifications must be an object");
                 return;
         }
         call->subscription = true;
+        call->hears_of_tools = json_get_bool(wanted, "toolsListChanged");
         mcp_server_notify(call->server, "notifications/subscriptions/acknowledged",
-                          json_pack("{s{sO} s{}}", "_meta", MCP_META_SUBSCRIPTION, call->id, "notifications"));
+                          json_pack("{s{sO} s{so*}}", "_meta", MCP_META_SUBSCRIPTION, call->id, "notifications",
+                                    "toolsListChanged", call->hears_of_tools ? json_true() : NULL));
+}
+
+void mcp_server_tools_changed(McpServer *server) {
+        static const char method[] = "notifications/tools/list_changed";
+        if (server->revision)
+                mcp_server_notify(server, method, json_object());
+        const McpCall *call;
+        TAILQ_FOREACH(call, &server->calls, link)
+                if (call->hears_of_tools)
+                        mcp_server_notify(server, method,
+                                          json_pack("{s{sO}}", "_meta", MCP_META_SUBSCRIPTION, call->id));
 }
 
 /* Clients that are built on typed languages send null for a member that they do not set. */
@@ -114,7 +130,7 @@ static const McpMethod *method_find(const char *name) {
 static bool call_choose_revision(McpCall *call, const McpMethod *method) {
         const json_t *meta = json_object_get(call->params, "_meta");
         const char *revision = json_get_string(meta, MCP_META_REVISION);
-        bool may_use_handshake = call->server->initialized || (method && (method->flags & BEFORE_HANDSHAKE));
+        bool may_use_handshake = call->server->revision || (method && (method->flags & BEFORE_HANDSHAKE));
         if (may_use_handshake && (!revision || strv_contains(mcp_handshake_revisions, revision)))
                 return true;
 
@@ -146,8 +162,11 @@ void mcp_call_run(McpCall *call, const char *name) {
 }
 
 void mcp_result_complete(const McpCall *call, json_t *result) {
-        if (!call->stateless)
+        if (!call->stateless) {
+                if (call->server->revision)
+                        mcp_result_convert(call->server->revision, result);
                 return;
+        }
         json_object_set_new(result, "resultType", json_string("complete"));
         if (call->cacheable)
                 json_object_update_new(result, json_pack("{si ss}", "ttlMs", 0, "cacheScope", "private"));

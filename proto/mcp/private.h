@@ -12,7 +12,8 @@ struct McpCall {
         json_t *id, *params;
         bool stateless; /* it named its own revision */
         bool cacheable, subscription;
-        double progress; /* the last that was sent */
+        bool hears_of_tools; /* a subscription to changes of the list */
+        double progress;     /* the last that was sent */
         void (*on_cancel)(void *userdata);
         void *cancel_userdata;
 };
@@ -20,7 +21,7 @@ struct McpCall {
 struct McpServer {
         const McpServerSpec *spec;
         void *userdata;
-        bool initialized;
+        char *revision; /* that of the handshake; NULL before it */
         TAILQ_HEAD(, McpCall) calls;
         size_t n_calls;
 };
@@ -32,3 +33,5 @@ void mcp_call_fail_with(McpCall *call, McpErrorCode code, const char *message, j
 void mcp_call_run(McpCall *call, const char *method);
 /* Adds the members that a result needs in the call's revision. */
 void mcp_result_complete(const McpCall *call, json_t *result);
+/* Rewrites what a revision with a handshake lacks, in a result or a list of tools. */
+void mcp_result_convert(const char *revision, json_t *result);

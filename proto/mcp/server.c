@@ -128,13 +128,14 @@ static bool is_identifier(const json_t *value) {
         return json_is_string(value) || json_is_integer(value);
 }
 
-void mcp_call_progress(McpCall *call, double progress, const char *message) {
+void mcp_call_progress(McpCall *call, double progress, double total, const char *message) {
         json_t *token = json_object_get(json_object_get(call->params, "_meta"), "progressToken");
         if (!is_identifier(token) || progress <= call->progress)
                 return;
         call->progress = progress;
         mcp_server_notify(call->server, "notifications/progress",
-                          json_pack("{sO sf ss*}", "progressToken", token, "progress", progress, "message", message));
+                          json_pack("{sO sf so* ss*}", "progressToken", token, "progress", progress, "total",
+                                    total > 0 ? json_real(total) : NULL, "message", message));
 }
 
 /* Messages */
@@ -242,5 +243,6 @@ void mcp_server_free(McpServer *server) {
         McpCall *call, *next;
         TAILQ_FOREACH_SAFE(call, &server->calls, link, next)
                 call_cancel(call);
+        free(server->revision);
         free(server);
 }

@@ -33,17 +33,19 @@ void mcp_server_free(McpServer *server);
 void mcp_server_receive(McpServer *server, const char *text, size_t size);
 /* Answers a message that the transport could not deliver, such as one that is too long. */
 void mcp_server_refuse(McpServer *server, const char *why);
+/* Tells the client in the way of its revision. */
+void mcp_server_tools_changed(McpServer *server);
 /* Whether a call awaits its answer. Subscriptions, which have none, do not count. */
 bool mcp_server_is_busy(const McpServer *server);
 
-/* These end the call and free it. mcp_call_reply() takes over `result`, and adds what the call's revision needs. */
+/* These end the call and free it. mcp_call_reply() takes over `result`, and fits it to the call's revision. */
 void mcp_call_reply(McpCall *call, json_t *result);
 void mcp_call_fail(McpCall *call, McpErrorCode code, const char *format, ...) PRINTF_LIKE(3, 4);
 /* The result of a tool, for the model to read. Unlike a protocol error, a failure given so always reaches the model. */
 void mcp_call_reply_text(McpCall *call, bool failed, const char *text);
 void mcp_call_reply_error(McpCall *call, const Error *error);
 
-/* Sends nothing unless the client asked for progress and `progress` has grown. */
-void mcp_call_progress(McpCall *call, double progress, const char *message);
+/* Sends nothing unless the client asked for progress and `progress` has grown. `total` is 0 if it is unknown. */
+void mcp_call_progress(McpCall *call, double progress, double total, const char *message);
 /* `cancelled` runs if the client cancels the call or the server is freed. No answer is owed then: the call is gone. */
 void mcp_call_on_cancel(McpCall *call, void (*cancelled)(void *userdata), void *userdata);

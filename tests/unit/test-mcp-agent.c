@@ -28,6 +28,7 @@ static struct World {
         RpcPeer *peer;
         RpcCall *asked[LIMIT_MCP_QUESTIONS + 4];
         size_t n_asked, n_withdrawn;
+        bool has_gateway;
 } world;
 
 /* The guest agent */
@@ -43,6 +44,11 @@ static int hold(RpcCall *call, const void *params, json_t **result, Error *error
         return RPC_LATER;
 }
 
+static int hold_for_gateway(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return world.has_gateway ? hold(call, params, result, error)
+                                 : error_set(error, ENOTCONN, NULL, "the host is not connected");
+}
+
 static int status(RpcCall *call, const void *params, json_t **result, Error *error) {
         *result = json_pack("{ss}", "name", "box");
         return 0;
@@ -50,12 +56,18 @@ static int status(RpcCall *call, const void *params, json_t **result, Error *err
 
 static void on_connection(evutil_socket_t listener, short what, void *userdata) {
         static const RpcField fields[] = {
-                { "path", RPC_PATH }, { "writable", RPC_BOOL }, { "rule", RPC_STRING }, { "reason", RPC_STRING }, { 0 },
+                { "path", RPC_PATH },        { "writable", RPC_BOOL }, { "rule", RPC_STRING },
+                { "reason", RPC_STRING },    { "id", RPC_NAME },       { "name", RPC_STRING },
+                { "arguments", RPC_STRING }, { "version", RPC_NAME },  { 0 },
         };
         static const RpcMethod methods[] = {
                 { "folder.request", hold, fields, sizeof(char *) },
                 { "network.request", hold, fields, sizeof(char *) },
                 { "sandbox.status", status },
+                { "tool.list", hold_for_gateway, fields, sizeof(char *) },
+                { "tool.call", hold_for_gateway, fields, sizeof(char *) },
+                { "tool.next", hold_for_gateway, fields, sizeof(char *) },
+                { "tool.watch", hold_for_gateway, fields, sizeof(char *) },
                 { 0 },
         };
         static const RpcMethod *const tables[] = { methods, NULL };
@@ -366,6 +378,67 @@ static void the_input_may_be_a_file_without_a_last_newline(void **state) {
         assert_non_null(json_object_get(receive(), "result"));
 }
 
+/* Ends the job that was opened by the call at `index`. Takes over `result`. */
+static void job_finish(size_t index, json_t *result) {
+        json_auto_t *owned = result;
+        scoped_free char *text = json_dumps(owned, 0);
+        size_t next = world.n_asked > index + 1 ? world.n_asked - 1 : index + 1;
+        assert_true(json_equal(json_object_get(asked(next), "id"), json_object_get(asked(index), "id")));
+        rpc_call_reply(world.asked[next], json_pack("{ss#}", "part", text, 5));
+        asked(next + 1);
+        rpc_call_reply(world.asked[next + 1], json_pack("{ss sb}", "part", text + 5, "last", true));
+        rpc_call_reply(world.asked[index], NULL);
+}
+
+static void the_hosts_tools_come_in_pages_and_a_change_is_announced(void **state) {
+        world.has_gateway = true;
+        json_t *tools = json_array();
+        for (int i = 0; i < LIMIT_TOOL_PAGE; i++)
+                json_array_append_new(tools, json_pack("{so}", "name", json_sprintf("s__%d", i)));
+        request("subscriptions/listen", json_pack("{s{sb}}", "notifications", "toolsListChanged", true), NULL);
+        receive();
+        request("tools/list", json_object(), NULL);
+        job_finish(0, json_pack("{so s[s] ss}", "tools", tools, "unavailable", "x is down", "version", "v1"));
+
+        const json_t *page = json_object_get(receive(), "result"), *listed = json_object_get(page, "tools");
+        assert_int_equal(json_array_size(listed), LIMIT_TOOL_PAGE);
+        assert_non_null(strstr(json_get_string(json_array_get(listed, 3), "description"), "x is down"));
+        request("tools/list", json_pack("{ss}", "cursor", json_get_string(page, "nextCursor")), NULL);
+        page = json_object_get(receive(), "result");
+        assert_int_equal(json_array_size(json_object_get(page, "tools")), 4);
+        assert_null(json_object_get(page, "nextCursor"));
+
+        assert_string_equal(json_get_string(asked(3), "version"), "v1");
+        rpc_call_reply(world.asked[3], json_pack("{ss}", "version", "v2"));
+        assert_string_equal(json_get_string(receive(), "method"), "notifications/tools/list_changed");
+        assert_string_equal(json_get_string(asked(4), "version"), "v2");
+}
+
+static void a_call_of_the_hosts_tool_has_progress_and_ends_with_its_cancellation(void **state) {
+        world.has_gateway = true;
+        int id = call_with("token", "s__t", "{si}", "a", 1);
+        assert_string_equal(json_get_string(asked(0), "arguments"), "{\"a\":1}");
+        asked(1);
+        rpc_call_reply(world.asked[1], json_pack("{s[{si si}]}", "progress", "progress", 1, "total", 4));
+        assert_true(json_number_value(json_object_get(json_object_get(receive(), "params"), "total")) == 4);
+        asked(2);
+        job_finish(0, json_pack("{s[{ss ss}]}", "content", "type", "text", "text", "done"));
+        expect(id, false, "done");
+
+        cancel(call("s__t", "{}"));
+        round_trip();
+        assert_int_equal(world.n_withdrawn, 2);
+}
+
+static void a_call_that_cannot_reach_the_host_fails_and_is_not_sent_again(void **state) {
+        scoped_free char *long_text = xasprintf("%*s", LIMIT_TOOL_ARGUMENT_BYTES, "");
+        expect(call("s__t", "{ss}", "a", long_text), true, "longer than");
+        expect(call("s__t", "{}"), true, "may or may not have run");
+        world.has_gateway = true;
+        round_trip();
+        assert_int_equal(world.n_asked, 0);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -379,6 +452,9 @@ int main(void) {
                 TEST(a_call_shows_progress_and_gives_up_without_withdrawing),
                 TEST(at_the_limit_an_uncollected_answer_goes_but_no_open_request),
                 TEST(a_lost_guest_agent_fails_the_call_and_is_dialled_again),
+                TEST(the_hosts_tools_come_in_pages_and_a_change_is_announced),
+                TEST(a_call_of_the_hosts_tool_has_progress_and_ends_with_its_cancellation),
+                TEST(a_call_that_cannot_reach_the_host_fails_and_is_not_sent_again),
                 TEST(a_line_may_be_blank_or_long_but_not_too_long),
                 TEST(the_end_of_the_input_lets_quick_calls_finish_and_withdraws_the_rest),
                 TEST(the_input_may_be_a_file_without_a_last_newline),

@@ -14,7 +14,7 @@
 #define META_OF(revision) "'_meta':{'" MCP_META_REVISION "':'" revision "','" MCP_META_CAPABILITIES "':{}}"
 #define META META_OF("2026-07-28")
 #define INFO "{'name':'test','version':'" SBX_VERSION "'}"
-#define OFFER "'capabilities':{'tools':{}},'instructions':'Be brief.'"
+#define OFFER "'capabilities':{'tools':{'listChanged':true}},'instructions':'Be brief.'"
 #define COMPLETE "'resultType':'complete','_meta':{'" MCP_META_SERVER "':" INFO "}"
 #define UNCACHED "'ttlMs':0,'cacheScope':'private'"
 #define TEXT(text) "'content':[{'type':'text','text':'" text "'}],'isError':false"
@@ -162,6 +162,45 @@ static void each_revision_has_only_its_own_methods_and_members(void **state) {
         expect_error(5, MCP_METHOD_NOT_FOUND);
 }
 
+static void a_change_of_tools_reaches_those_who_asked_for_it(void **state) {
+        mcp_server_tools_changed(world.server);
+        say(CALL(1, "subscriptions/listen", "'notifications':{'toolsListChanged':true}," META));
+        expect("{'jsonrpc':'2.0','method':'notifications/subscriptions/acknowledged',"
+               "'params':{'_meta':{'" MCP_META_SUBSCRIPTION "':1},'notifications':{'toolsListChanged':true}}}");
+        mcp_server_tools_changed(world.server);
+        expect("{'jsonrpc':'2.0','method':'notifications/tools/list_changed',"
+               "'params':{'_meta':{'" MCP_META_SUBSCRIPTION "':1}}}");
+
+        say(CANCEL(1));
+        say(CALL(2, "initialize", "'protocolVersion':'2025-11-25'"));
+        json_array_clear(world.sent);
+        mcp_server_tools_changed(world.server);
+        expect("{'jsonrpc':'2.0','method':'notifications/tools/list_changed','params':{}}");
+}
+
+static void reply_in(const char *revision, const char *result) {
+        scoped_free char *hello = xasprintf(CALL(1, "initialize", "'protocolVersion':'%s'"), revision);
+        scoped_free char *text = requote(result);
+        say(hello);
+        json_array_clear(world.sent);
+        say(CALL(2, "tools/call", "'name':'hold'"));
+        mcp_call_reply(world.held[world.n_held - 1], json_loads(text, 0, NULL));
+}
+
+static void a_result_is_rewritten_for_an_older_client(void **state) {
+#define NEW_BLOCKS "'content':[{'type':'audio','data':'AA'},{'type':'resource_link'}],'structuredContent':{}"
+        reply_in("2025-06-18", "{" NEW_BLOCKS "}");
+        expect(RESULT(2, NEW_BLOCKS));
+        reply_in("2024-11-05", "{" NEW_BLOCKS "}");
+        expect(RESULT(2, "'content':[{'type':'text','text':'{\\'type\\':\\'audio\\'}'},"
+                         "{'type':'text','text':'{\\'type\\':\\'resource_link\\'}'}]"));
+        reply_in("2025-11-25", "{'content':[],'structuredContent':[1]}");
+        expect(RESULT(2, "'content':[{'type':'text','text':'[1]'}]"));
+        reply_in("2025-11-25", "{'tools':[{'inputSchema':{'properties':{'a':true,'b':false}},"
+                               "'outputSchema':{'type':'array'}}]}");
+        expect(RESULT(2, "'tools':[{'inputSchema':{'properties':{'a':{},'b':{'not':{}}}}}]"));
+}
+
 static void a_subscription_is_acknowledged_and_stays_open(void **state) {
         say(CALL(7, "subscriptions/listen", "'notifications':{'promptsListChanged':true}," META));
         expect("{'jsonrpc':'2.0','method':'notifications/subscriptions/acknowledged',"
@@ -226,9 +265,9 @@ static void a_cancelled_call_gets_no_answer(void **state) {
 static void progress_needs_a_token_and_only_grows(void **state) {
         say(CALL(1, "tools/call", "'name':'hold'"));
         say(CALL(2, "tools/call", "'name':'hold','_meta':{'progressToken':0}"));
-        mcp_call_progress(world.held[0], 1, "unasked");
-        mcp_call_progress(world.held[1], 0.5, "going");
-        mcp_call_progress(world.held[1], 0.5, "stuck");
+        mcp_call_progress(world.held[0], 1, 0, "unasked");
+        mcp_call_progress(world.held[1], 0.5, 0, "going");
+        mcp_call_progress(world.held[1], 0.5, 0, "stuck");
         expect("{'jsonrpc':'2.0','method':'notifications/progress',"
                "'params':{'progressToken':0,'progress':0.5,'message':'going'}}");
 }
@@ -265,6 +304,8 @@ int main(void) {
                 FRESH(without_a_handshake_or_a_revision_only_ping_works),
                 FRESH(a_stateless_call_needs_no_handshake_and_leaves_none),
                 FRESH(an_unknown_revision_is_answered_with_the_known_ones),
+                FRESH(a_change_of_tools_reaches_those_who_asked_for_it),
+                FRESH(a_result_is_rewritten_for_an_older_client),
                 FRESH(a_subscription_is_acknowledged_and_stays_open),
                 INITIALIZED(each_revision_has_only_its_own_methods_and_members),
                 INITIALIZED(a_bad_message_gets_an_error_and_harms_no_other),

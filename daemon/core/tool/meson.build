@@ -1,0 +1,15 @@
+core_sources += files(
+        'arguments.c',
+        'call.c',
+        'cover.c',
+        'definition.c',
+        'errand.c',
+        'job.c',
+        'listing.c',
+        'login.c',
+        'offer.c',
+        'policy.c',
+        'question.c',
+        'registry.c',
+        'server.c',
+)
