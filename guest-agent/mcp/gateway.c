@@ -94,7 +94,7 @@ static void on_listed(McpCall *call, json_t *listing, const Error *error, void *
 
 void gateway_list(Gateway *gateway, McpCall *call, const char *cursor) {
         if (!cursor || !cursor[0]) {
-                job_start(gateway->uplink, call, "tool.list", json_object(), on_listed, gateway);
+                host_job_start(gateway->uplink, call, "tool.list", json_object(), on_listed, gateway);
                 return;
         }
         for (size_t i = 0; i < json_array_size(gateway->tools); i++)
@@ -131,7 +131,7 @@ void gateway_call(Gateway *gateway, McpCall *call, const char *name, const json_
         scoped_free char *text = must(json_dumps(arguments, JSON_COMPACT));
         Error error;
         if (streq(name, NOTICE_TOOL)) {
-                job_start(gateway->uplink, call, "tool.list", json_object(), on_checked, gateway);
+                host_job_start(gateway->uplink, call, "tool.list", json_object(), on_checked, gateway);
         } else if (!strstr(name, "__") || strlen(name) > LIMIT_TOOL_NAME_BYTES) {
                 mcp_call_fail(call, MCP_INVALID_PARAMS, "unknown tool '%.128s'", name);
         } else if (strlen(text) > LIMIT_TOOL_ARGUMENT_BYTES) {
@@ -139,8 +139,8 @@ void gateway_call(Gateway *gateway, McpCall *call, const char *name, const json_
                              LIMIT_TOOL_ARGUMENT_BYTES);
                 mcp_call_reply_error(call, &error);
         } else {
-                job_start(gateway->uplink, call, "tool.call", json_pack("{ss ss}", "name", name, "arguments", text),
-                          on_called, gateway);
+                host_job_start(gateway->uplink, call, "tool.call",
+                               json_pack("{ss ss}", "name", name, "arguments", text), on_called, gateway);
         }
 }
 

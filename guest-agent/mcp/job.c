@@ -74,7 +74,7 @@ static void job_poll(Job *job) {
                 job_fail(job, &error);
 }
 
-void job_start(Uplink *uplink, McpCall *call, const char *method, json_t *params, JobDone *done, void *userdata) {
+void host_job_start(Uplink *uplink, McpCall *call, const char *method, json_t *params, JobDone *done, void *userdata) {
         Job *job = xnew(Job);
         *job = (Job){ uplink, call, done, userdata, .text = must(evbuffer_new()) };
         random_hex(job->id, sizeof(job->id));

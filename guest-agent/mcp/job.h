@@ -9,4 +9,4 @@
 typedef void JobDone(McpCall *call, json_t *result, const Error *error, void *userdata);
 
 /* Takes over `params`. `done` runs unless the call is cancelled, and perhaps at once. */
-void job_start(Uplink *uplink, McpCall *call, const char *method, json_t *params, JobDone *done, void *userdata);
+void host_job_start(Uplink *uplink, McpCall *call, const char *method, json_t *params, JobDone *done, void *userdata);
