@@ -63,7 +63,8 @@ static void returned(Dashboard *dashboard, const json_t *params, json_t *result,
                 dashboard_say(dashboard, STYLE_PLAIN, "Back from %s.", name);
         else
                 dashboard_say(dashboard, STYLE_WARNING,
-                              "The session ended with status %" PRIu64 ". `sbxctl output %s` prints what it said.",
+                              "The session ended with status %" PRIu64
+                              ". `sbxctl show %s` lists it, and `sbxctl output` prints what it said.",
                               status, name);
 }
 

@@ -10,7 +10,7 @@
 #include "proto/units.h"
 
 #define NO_LEAD "        "
-#define ACCESS_KINDS 4
+#define ACCESS_KINDS 5
 
 /* The heading on a section's first line, and a gap as wide on the others. */
 static const char *lead(const Page *section, const char *heading) {
@@ -69,6 +69,17 @@ static void add_list(Page *page, const char *heading, const json_t *list) {
                 page_add(page, STYLE_PLAIN, heading, "%s", listed);
 }
 
+static void add_servers(Page *section, const json_t *sandbox) {
+        json_auto_t *names = json_array();
+        size_t i;
+        json_t *server;
+        json_array_foreach(json_object_get(sandbox, "servers"), i, server)
+                json_array_append_new(names,
+                                      json_sprintf("%s%s", text_of(server, "name"),
+                                                   json_get_bool(server, "connected") ? "" : " (not connected)"));
+        add_list(section, "MCP     ", names);
+}
+
 static void add_facts(Page *page, const json_t *sandbox) {
         uint64_t cpus = json_get_uint(sandbox, "cpus");
         if (*text_of(sandbox, "problem"))
@@ -83,7 +94,7 @@ static void add_facts(Page *page, const json_t *sandbox) {
         add_list(page, "Tools   ", json_object_get(sandbox, "tools"));
         page_add(page, STYLE_PLAIN, "Size    ", "%" PRIu64 " CPU%s, %s of memory", cpus, cpus == 1 ? "" : "s",
                  size_format(json_get_uint(sandbox, "memory_bytes")).text);
-        page_add(page, STYLE_PLAIN, "Disks   ", "root %s, home %s, each up to %s",
+        page_add(page, STYLE_PLAIN, "Disks   ", "root %s, home %s, up to %s each",
                  size_format(json_get_uint(sandbox, "root_disk_bytes")).text,
                  size_format(json_get_uint(sandbox, "home_disk_bytes")).text,
                  size_format(json_get_uint(sandbox, "disk_limit_bytes")).text);
@@ -108,6 +119,7 @@ static void sections_make(Page *sections, const json_t *sandbox, int width) {
         add_folders(&sections[1], sandbox, false);
         add_rules(&sections[2], sandbox);
         add_secrets(&sections[3], sandbox);
+        add_servers(&sections[4], sandbox);
         add_facts(&sections[ACCESS_KINDS], sandbox);
 }
 

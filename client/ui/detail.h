@@ -1,4 +1,4 @@
-/* A sandbox and a row of the log, in words. Sandboxes are as sandbox.get describes them. */
+/* A sandbox and a row of the log, in words. Sandboxes are as feed_detail() gives them. */
 #pragma once
 
 #include <jansson.h>

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SBXCTL, TIMEOUT, Box, wait_for
+from harness import SBXCTL, Box, wait_for
 from mirror import Mirror
 
 OVERVIEW = "q quit"
@@ -41,7 +41,7 @@ class Terminal:
 
     def see(self, *texts, without=()):
         """The screen, once it has all of `texts` and none of `without`."""
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + 20
         while True:
             screen = self.text()
             if all(text in screen for text in texts) and not any(text in screen for text in without):
@@ -178,10 +178,16 @@ def test_it_shows_what_each_sandbox_can_reach_at_any_size(ann, terminal):
     work, docs, odd = ann.mkdir(), ann.mkdir(), ann.mkdir("\x1b[2Jodd\u202e")
     ann.ctl("create", "alpha", "-w", work, "--mount", docs, "--mount", odd, "--allow", "wiki.test", "--label", "日本")
     ann.ctl("secret", "set", "LAB_TOKEN", "--sandbox", "alpha", "--host", "lab.test", input="hunter2")
+    ann.ctl("create", "gamma", "--no-workspace")
+    with ann.rpc() as rpc:
+        for server, sandbox in [("tracker", "alpha"), ("calendar", "gamma")]:
+            rpc.call("mcp.add", name=server, command=["/bin/cat"])
+            rpc.call("mcp.enable", name=server, sandbox=sandbox)
     many = [ann.mkdir() for _ in range(30)]
     ann.ctl("create", "beta", "--no-workspace", "--allow", "last.test", *(f"--mount={path}:rw" for path in many))
     terminal.open()
-    screen = terminal.see(f"Writes  {work}", str(docs), r"\x1b[2Jodd\u202e", "wiki.test", "Secrets LAB_TOKEN", "日本")
+    screen = terminal.see(f"Writes  {work}", str(docs), r"\x1b[2Jodd\u202e", "wiki.test", "Secrets LAB_TOKEN", "日本",
+                          "MCP     tracker\n")
     assert re.search(r"alpha +stopped +0 B", screen) and "hunter2" not in screen
 
     terminal.press("Down")
@@ -303,7 +309,7 @@ def test_a_catalogue_that_a_sandbox_can_write_is_shown_and_accepted_first(ann, t
     catalogue = ann.write(terminal.folder / "config/sbx/config.yaml", CATALOGUE)
     ann.ctl("create", "writer", "-w", catalogue.parent)
     terminal.open()
-    for answer, outcome in [("n", ["has not been accepted", OVERVIEW]), ("y", ["What is it called?", "Esc cancel"])]:
+    for answer, outcome in [("n", ["a sandbox may have written", OVERVIEW]), ("y", ["What is it called?", "Esc cancel"])]:
         terminal.press("n")
         terminal.see("wiki.test", "Accept these settings? [y/N]")
         terminal.command(answer)
