@@ -160,7 +160,7 @@ def serve_stdio(revision, *quirks):
 class Remote(Server):
     """Streamable HTTP at `url`. `admits`, if set, judges each request's Authorization."""
 
-    def __init__(self, origins, revision, streams=True, tls=True):
+    def __init__(self, origins, revision, streams=True):
         super().__init__(revision)
         self.streams = streams
         self.admits = None
@@ -168,7 +168,7 @@ class Remote(Server):
         self.sessions = set()
         self.hang_ups = 0
         self._held = None
-        self.origin = origins.https(self._answer) if tls else origins.http(self._answer)
+        self.origin = origins.https(self._answer)
         self.url = self.origin.url + "/mcp"
 
     def _answer(self, exchange):
@@ -184,7 +184,8 @@ class Remote(Server):
         request = json.loads(exchange.body or "{}")
         if status := self._fault(exchange.headers, request):
             error = {"code": -32020 if self.stateless else -32000, "message": "bad headers"}
-            return exchange.reply(json.dumps(message(id=request["id"] if self.stateless else None, error=error)), status)
+            refusal = message(id=request["id"] if self.stateless else None, error=error)
+            return exchange.reply(json.dumps(refusal), status)
         if exchange.command == "DELETE":
             self.sessions.remove(exchange.headers["Mcp-Session-Id"])
             return exchange.reply()

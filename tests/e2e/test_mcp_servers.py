@@ -121,7 +121,8 @@ def server(request, broker, script, module_origins):
     """A server of each transport and era."""
     transport, revision = request.param
     remote = Remote(module_origins, revision) if transport == "http" else None
-    instance = Instance(broker, mask=[TOKEN], **{"url": remote.url} if remote else {"command": command(script, revision)})
+    definition = {"url": remote.url} if remote else {"command": command(script, revision)}
+    instance = Instance(broker, mask=[TOKEN], **definition)
     instance.remote, instance.stateless = remote, revision == STATELESS
     yield instance
     instance.stop()
@@ -160,8 +161,10 @@ def test_a_call_that_hangs_holds_up_no_other_and_can_be_cancelled(server):
 def test_a_change_of_tools_is_reported_even_between_two_watches(server):
     server.tools()
     with server.begin("mcp.watch") as watch:
-        if server.remote or server.stateless:
-            wait_for(lambda: server.remote.listeners if server.remote else "subscriptions/listen" in server.call("heard"))
+        if server.remote:
+            wait_for(lambda: server.remote.listeners)
+        elif server.stateless:
+            wait_for(lambda: "subscriptions/listen" in server.call("heard"))
         server.call("grow", name="first")
         assert watch.read()["result"] == {}
     server.call("grow", name="second")
@@ -194,8 +197,8 @@ def test_a_result_that_does_not_fit_fails_only_its_call(server):
     assert server.call("raw", text='{"jsonrpc":"2.0","id":ID,"result":{"content":[{"text":"\\u0000"}]}}\n') == "\ufffd"
 
 
-@pytest.mark.parametrize("words", [("2024-11-05",), ("2025-03-26", "touchy"), ("2025-06-18", "deaf"), (STATELESS, "slow")],
-                         ids="-".join)
+@pytest.mark.parametrize("words", [("2024-11-05",), ("2025-03-26", "touchy"), ("2025-06-18", "deaf"),
+                                   (STATELESS, "slow")], ids="-".join)
 def test_the_era_is_found_however_the_server_takes_the_probe(make_instance, script, words):
     assert make_instance(command=command(script, *words)).call("echo", text="hello") == "hello"
 
@@ -211,7 +214,8 @@ def test_a_stdio_server_runs_as_its_owner_in_an_empty_folder_until_it_is_stopped
     definition = {"command": command(script, HANDSHAKE, "stubborn"), "env": {"COLOUR": "red"}}
     instance, other = make_instance(**definition), make_instance(command=command(script, HANDSHAKE))
     facts = json.loads(instance.call("facts"))
-    assert (facts["uid"], facts["folder"], facts["env"]["COLOUR"], facts["env"]["HOME"]) == (1001, [], "red", "/home/alice")
+    assert (facts["uid"], facts["folder"]) == (1001, [])
+    assert (facts["env"]["COLOUR"], facts["env"]["HOME"]) == ("red", "/home/alice")
     assert json.loads(instance.call("facts"))["pid"] == facts["pid"] != json.loads(other.call("facts"))["pid"]
 
     with instance.hang() as waiting:
@@ -295,7 +299,8 @@ def test_a_token_reaches_no_other_origin_and_no_unverified_or_denied_one(make_in
     assert "redirect" in make_instance(url=detour.url, headers={"X-Key": TOKEN}).failure("echo").message
     instance = make_instance(url=remote.url, headers={"X-Key": TOKEN})
     route = instance.params["route"]
-    for change, words in (({"trust": Authority().pem}, "certificate"), ({"deny": [remote.origin.name]}, "denies")):
+    for change, words in (({"trust": Authority().pem}, "certificate"),
+                          ({"deny": [{"host": remote.origin.name}]}, "denies")):
         instance.params["route"] = {**route, **change}
         failure = instance.failure("echo")
         assert failure.kind == "unavailable" and words in failure.message
@@ -448,7 +453,8 @@ def test_the_servers_of_four_agents_are_imported(user, script, origins):
 def test_a_file_that_a_sandbox_can_write_is_shown_before_it_counts(user):
     home = user.mkdir()
     entry = {"url": "https://a.test/\x1b[2J", "headers": {"X-Loot": "${MINE}", "Authorization": f"Bearer {TOKEN}"}}
-    path = user.write(home / "dotfiles/settings.json", json.dumps({"mcpServers": {"odd": entry, "plain": {"command": "true"}}}))
+    path = user.write(home / "dotfiles/settings.json",
+                      json.dumps({"mcpServers": {"odd": entry, "plain": {"command": "true"}}}))
     (user.mkdir(home / ".gemini") / "settings.json").symlink_to(path)
 
     for words in (["gemini"], ["--file", path]):
