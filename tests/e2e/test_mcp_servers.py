@@ -206,7 +206,7 @@ def test_the_era_is_found_however_the_server_takes_the_probe(make_instance, scri
 def test_a_server_that_cannot_be_used_says_why(make_instance, script):
     for argv, words in ((command(script, "2031-01-01"), "no revision"), (command(script, "2020-01-01"), "no revision"),
                         (["/nowhere"], "cannot start /nowhere"), (["yes"], "not JSON-RPC"),
-                        (["sh", "-c", "echo no such module >&2; exit 4"], "status 4: no such module")):
+                        (["sh", "-c", "(echo Error: no module; echo v20) >&2; exit 4"], "status 4: Error: no module")):
         assert words in make_instance(command=argv).failure("echo").message
 
 
@@ -285,9 +285,9 @@ def test_marked_arguments_become_headers_and_bad_marks_hide_a_tool(make_instance
 def test_a_new_token_keeps_the_session_and_a_refused_one_is_told_apart(make_instance, origins):
     remote = Remote(origins, HANDSHAKE)
     instance = make_instance(url=remote.url, headers={"Authorization": "Bearer one"})
-    remote.admits = "Bearer one".__eq__
+    remote.admits = {"Bearer one"}.__contains__
     assert instance.call("echo", text="a") == "a"
-    remote.admits = "Bearer two".__eq__
+    remote.admits = {"Bearer two"}.__contains__
     assert instance.failure("echo").kind == "denied"
     instance.params["server"]["headers"]["Authorization"] = "Bearer two"
     assert instance.call("echo", text="b") == "b" and remote.heard.count("initialize") == 1
@@ -351,7 +351,7 @@ def test_a_command_is_added_enabled_and_removed(user, script):
 
 def test_a_header_comes_from_the_input_or_a_secret(user, origins):
     remote = Remote(origins, HANDSHAKE)
-    remote.admits = f"Bearer {TOKEN}".__eq__
+    remote.admits = {f"Bearer {TOKEN}"}.__contains__
     user.ctl("mcp", "add", "typed", "--url", remote.url, "--header", "Authorization", input=TOKEN)
     user.ctl("secret", "set", "DEMO_TOKEN", "--host", remote.origin.name, input=TOKEN)
     user.ctl("mcp", "add", "named", "--url", remote.url, "--header", "Authorization=DEMO_TOKEN")
@@ -422,7 +422,7 @@ def test_a_sign_in_is_not_led_astray(user, ca, issuer, origins):
 
 def test_the_servers_of_four_agents_are_imported(user, script, origins):
     remote, home, argv = Remote(origins, STATELESS), user.mkdir(), command(script, STATELESS)
-    remote.admits = f"Bearer {TOKEN}".__eq__
+    remote.admits = {f"Bearer {TOKEN}"}.__contains__
     local = {"command": "python3", "args": argv[1:], "env": {"API_TOKEN": TOKEN}}
     files = {
         ".claude.json": json.dumps({"mcpServers": {"one": local, "old": {"type": "sse", "url": remote.url}},

@@ -186,10 +186,21 @@ static int reap(Process *process) {
         return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+/* Node follows the cause with a stack and its own version, so the last line is seldom the one to quote. */
+static void cut_after_cause(char *complaints) {
+        char *last = NULL;
+        for (char *found = complaints; (found = strstr(found, "Error")); found++)
+                if (starts_with(found, "Error: ") || starts_with(found, "Error ["))
+                        last = found;
+        if (last)
+                last[strcspn(last, "\n")] = '\0';
+}
+
 static void explain_exit(Process *process, int status, Error *error) {
         for (size_t i = 0; i < READ_BYTES / COMPLAINT_BYTES && complaints_read(process); i++)
                 continue;
         text_mask(process->complaints, process->mask);
+        cut_after_cause(process->complaints);
         scoped_free char *words = command_last_words(process->complaints, "");
         error_format(error, ECONNRESET, NULL, "the server ended with status %d%s%s", status, *words ? ": " : "", words);
 }
