@@ -19,6 +19,7 @@
 #define LAST_REPLY_MS 2000
 
 typedef struct SignIn {
+        const Issuer *issuer;
         char *verifier, *state, *redirect_uri, *code;
         struct event_base *base;
         struct evhttp *server; /* or NULL */
@@ -54,27 +55,42 @@ static int take_code(const char *given, const char *given_state, const char *sta
         return 0;
 }
 
-static int read_query(const char *text, const char *state, char **code, Error *error) {
+/* Else one issuer could pass the user on to another, and be sent that one's code. */
+static int check_issuer(const Issuer *issuer, const char *named, Error *error) {
+        if (issuer->name && (named ? !streq(named, issuer->name) : issuer->names_itself))
+                return error_set(error, EACCES, named ? NULL : "If you pasted it, paste the whole address.",
+                                 "that answer is not from %s", issuer->name);
+        return 0;
+}
+
+static int read_query(const char *text, SignIn *flow, Error *error) {
         struct evkeyvalq query;
         evhttp_parse_query_str(text, &query);
         const char *refusal = evhttp_find_header(&query, "error"), *given_state = evhttp_find_header(&query, "state");
-        int r = refusal && streq(given_state, state)
-                        ? error_set(error, EACCES, NULL, "the issuer refused the sign-in: %.100s", refusal)
-                        : take_code(evhttp_find_header(&query, "code"), given_state, state, code, error);
+        bool ours = streq(given_state, flow->state);
+        int r = ours ? check_issuer(flow->issuer, evhttp_find_header(&query, "iss"), error) : 0;
+        if (r == 0 && refusal && ours)
+                r = error_set(error, EACCES, NULL, "the issuer refused the sign-in: %.100s", refusal);
+        if (r == 0)
+                r = take_code(evhttp_find_header(&query, "code"), given_state, flow->state, &flow->code, error);
         evhttp_clear_headers(&query);
         return r;
 }
 
 /* `answer` is the address that the browser was sent to, CODE#STATE, or a bare code. -EINVAL: it is none of these, or
  * belongs to another sign-in. -EACCES: the issuer says no. */
-static int read_answer(const char *answer, const char *state, char **code, Error *error) {
+static int read_answer(const char *answer, SignIn *flow, Error *error) {
         scoped_free char *text = trimmed_copy(answer, strlen(answer));
         char *fragment = strchr(text, '#');
         if (fragment)
                 *fragment++ = '\0';
         if (strchr(text, '?'))
-                return read_query(strchr(text, '?') + 1, state, code, error);
-        return take_code(strstr(text, "://") ? NULL : text, fragment ? fragment : state, state, code, error);
+                return read_query(strchr(text, '?') + 1, flow, error);
+        int r = check_issuer(flow->issuer, NULL, error);
+        if (r < 0)
+                return r;
+        return take_code(strstr(text, "://") ? NULL : text, fragment ? fragment : flow->state, flow->state, &flow->code,
+                         error);
 }
 
 static bool has_ended(const SignIn *flow) {
@@ -96,9 +112,7 @@ static void on_request(struct evhttp_request *request, void *userdata) {
         SignIn *flow = userdata;
         const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
         Error error;
-        int r = query && !has_ended(flow) && browser_is_own(request)
-                        ? read_query(query, flow->state, &flow->code, &error)
-                        : -EINVAL;
+        int r = query && !has_ended(flow) && browser_is_own(request) ? read_query(query, flow, &error) : -EINVAL;
         if (r == -EINVAL) {
                 reply(request, HTTP_BADREQUEST, "This is not the sign-in that sbxctl is waiting for.");
                 return;
@@ -116,7 +130,7 @@ static void take_line(SignIn *flow, const char *line) {
         Error error;
         if (!line[strspn(line, " \t")])
                 return;
-        int r = read_answer(line, flow->state, &flow->code, &error);
+        int r = read_answer(line, flow, &error);
         if (r == -EINVAL && isatty(STDIN_FILENO))
                 say_error(&error);
         else if (r < 0)
@@ -226,6 +240,7 @@ int sign_in(const Issuer *issuer, bool paste, json_t **oauth, Error *error) {
 
         __attribute__((cleanup(flow_clear))) SignIn flow;
         flow_init(&flow);
+        flow.issuer = issuer;
         bool opens = !paste && browser_exists(), shows_code = !opens && issuer->paste_redirect_uri;
         int r = 0;
         if (shows_code || paste)

@@ -11,6 +11,8 @@ typedef struct Issuer {
         json_t *parameters;             /* further ones for authorize_url */
         bool json;                      /* token_url takes JSON, and the state again */
         json_t *claims;                 /* see secret.set */
+        const char *name;               /* what an `iss` in the answer must be (RFC 9207), or NULL */
+        bool names_itself;              /* an answer without one is refused */
 } Issuer;
 
 /* Waits for the browser's redirect or a pasted line, and gives the `oauth` of secret.set. With `paste` it opens no

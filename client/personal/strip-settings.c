@@ -68,8 +68,7 @@ static const char *string_end(const char *text, const char *quote) {
         return NULL;
 }
 
-/* Blanks comments and trailing commas, and leaves the lines as they are numbered. */
-static void make_plain_json(char *text) {
+void json_make_plain(char *text) {
         char *comma = NULL;
         while (text && *text) {
                 const char *close = starts_with(text, "/*") ? strstr(text + 2, "*/") : NULL;
@@ -88,7 +87,7 @@ static void make_plain_json(char *text) {
 
 int strip_json(const char *text, char **stripped, json_t *removed, Error *error) {
         scoped_free char *plain = xstrdup(skip_byte_order_mark(text));
-        make_plain_json(plain);
+        json_make_plain(plain);
         json_error_t fault;
         json_auto_t *settings = plain[strspn(plain, WHITE_SPACE)] ? json_loads(plain, 0, &fault) : json_object();
         /* jansson's own words would quote the file. */

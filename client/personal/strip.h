@@ -29,3 +29,6 @@ char *strip_yaml_servers(const char *text, bool only_front_matter, json_t *remov
 /* These drop whole entries, also those that say how the host signs in. The JSON may have comments. */
 int strip_json(const char *text, char **stripped, json_t *removed, Error *error);
 int strip_toml(const char *text, char **stripped, json_t *removed, Error *error);
+
+/* Blanks comments and trailing commas, and leaves the lines as they are numbered. */
+void json_make_plain(char *text);
