@@ -120,9 +120,7 @@ static void commands_and_headers_carry_over(void **state) {
 }
 
 static void excluded_tools_are_denied_and_trust_is_dropped(void **state) {
-        assert_int_equal(
-                convert(DIALECT_GEMINI, "{`httpUrl`:`u`,`trust`:true,`excludeTools`:[`b`]}"),
-                0);
+        assert_int_equal(convert(DIALECT_GEMINI, "{`httpUrl`:`u`,`trust`:true,`excludeTools`:[`b`]}"), 0);
         assert_made("{`url`:`u`,`headers`:{},`deny`:[`b`]}");
 }
 
