@@ -60,7 +60,7 @@ int store_tool_use_delete(Store *store, const char *sandbox, const char *name, E
 
 int store_tool_use_list(Store *store, const char *sandbox, const char *name, json_t **rows, Error *error) {
         return database_run(store,
-                            "SELECT tool_servers.*, tool_uses.policy AS sandbox_policy"
+                            "SELECT tool_servers.*, sandbox, tool_uses.policy AS sandbox_policy"
                             " FROM tool_uses JOIN tool_servers USING (owner, name)"
                             " WHERE sandbox = :sandbox AND (:name IS NULL OR name = :name) ORDER BY name",
                             use_key(sandbox, name), rows, error);

@@ -12,7 +12,7 @@ int store_tool_login_swap(Store *store, json_t *row, Error *error);
 
 int store_tool_use_put(Store *store, json_t *row, Error *error);
 int store_tool_use_delete(Store *store, const char *sandbox, const char *name, Error *error);
-/* The servers that a sandbox uses, each with "sandbox_policy". With a `name`, only that one. */
+/* The servers that a sandbox uses, each with "sandbox" and "sandbox_policy". With a `name`, only that one. */
 int store_tool_use_list(Store *store, const char *sandbox, const char *name, json_t **rows, Error *error);
 /* The sandboxes that use a server, each with only its "name". */
 int store_tool_user_list(Store *store, uid_t owner, const char *name, json_t **rows, Error *error);

@@ -1,10 +1,12 @@
 """The MCP gateway: the user's servers on the host, an agent in a real guest, and sbxd's decisions between them."""
+import contextlib
 import itertools
 import json
 import os
 import secrets
 import shutil
 import socket
+import sqlite3
 import subprocess
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -462,6 +464,31 @@ def test_an_account_says_when_it_is_not_connected_and_is_refreshed_once(netdaemo
     account.access = account.grant = "revoked"
     assert "sbxctl mcp login crm" in agent.call("crm__whoami", failed=True)
     assert not call(netuser, "mcp.list")[0]["connected"]
+
+
+@contextlib.contextmanager
+def broken(daemon, statement):
+    with contextlib.closing(sqlite3.connect(daemon.state_dir / "sbxd.db", isolation_level=None)) as database:
+        database.execute(f"CREATE TRIGGER broken BEFORE {statement} BEGIN SELECT RAISE(FAIL, 'broken'); END")
+        try:
+            yield
+        finally:
+            database.execute("DROP TRIGGER broken")
+
+
+def test_an_unwritable_database_refuses_calls_but_not_taking_a_server_away(netdaemon, netuser, netbox, connect):
+    agent, server = connect(), Local(netuser, allow=["*"]).enable(netbox)
+    with broken(netdaemon, "INSERT ON audit"):
+        assert "audit log" in agent.call(server.tool("pid"), failed=True)
+    assert server.heard("tools/call") == []
+
+    for statement, method, params in (("DELETE ON tool_uses", "mcp.disable", {"sandbox": netbox.name}),
+                                      ("INSERT ON audit", "mcp.enable", {"sandbox": netbox.name, "deny": ["pid"]}),
+                                      ("DELETE ON tool_servers", "mcp.remove", {})):
+        assert agent.call(server.enable(netbox).tool("pid"))
+        with broken(netdaemon, statement):
+            assert "comes back when sbxd restarts" in refusal(netuser, method, name=server.name, **params).message
+        assert "taken" in agent.call(server.tool("pid"), failed=True)
 
 
 def test_a_server_outlasts_sbxd_but_not_its_sandbox_and_no_call_is_made_twice(netdaemon, netuser, netbox, connect):

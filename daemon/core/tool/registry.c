@@ -17,6 +17,19 @@ static void instances_stop(Daemon *daemon, uid_t owner, const char *name) {
                         instance_stop(sandbox, name);
 }
 
+/* Ends a server's use by one sandbox, or by all, whether or not that was stored. `r` says which. */
+static int take_away(Daemon *daemon, uid_t owner, Sandbox *sandbox, const char *name, int r, Error *error) {
+        tool_server_withhold(daemon, owner, sandbox, name, r < 0);
+        if (sandbox) {
+                instance_stop(sandbox, name);
+                sandbox_set_state(sandbox, sandbox->state);
+        } else {
+                instances_stop(daemon, owner, name);
+        }
+        return r < 0 ? error_prefix(error, "'%s' is taken away, but comes back when sbxd restarts", name)
+                     : daemon_sync(daemon, error);
+}
+
 void tool_servers_settle(Sandbox *sandbox) {
         json_auto_t *servers = NULL;
         store_tool_use_list(sandbox->daemon->store, sandbox->id, NULL, &servers, &(Error){ 0 });
@@ -72,7 +85,7 @@ int tool_server_replace(Daemon *daemon, json_t *server, json_t **description, Er
         if (r < 0)
                 return r;
 
-        tool_servers_changed(daemon, owner);
+        tool_server_withhold(daemon, owner, NULL, tool_server_name(server), false);
         instances_stop(daemon, owner, tool_server_name(server));
         r = daemon_sync(daemon, error);
         if (r == 0)
@@ -116,14 +129,10 @@ int tool_server_add(Daemon *daemon, const Owner *owner, const ToolServerSpec *sp
 int tool_server_remove(Daemon *daemon, uid_t owner, const char *name, Error *error) {
         json_auto_t *server = NULL;
         int r = tool_server_get(daemon, owner, name, &server, error);
-        if (r == 0)
-                r = store_tool_server_delete(daemon->store, owner, name, error);
         if (r < 0)
                 return r;
         audit_record_for(daemon, owner, NULL, &(AuditEntry){ "tool", "remove", name, "deny", "user" }, NULL);
-        tool_servers_changed(daemon, owner);
-        instances_stop(daemon, owner, name);
-        return daemon_sync(daemon, error);
+        return take_away(daemon, owner, NULL, name, store_tool_server_delete(daemon->store, owner, name, error), error);
 }
 
 /* Gives the sandbox's policy for the server, or NULL if it is not enabled yet. */
@@ -146,7 +155,7 @@ static int use_store(Sandbox *sandbox, const char *name, json_t *policy, Error *
                                    error);
         if (r < 0)
                 return r;
-        tool_servers_changed(sandbox->daemon, sandbox->owner);
+        tool_server_withhold(sandbox->daemon, sandbox->owner, sandbox, name, false);
         sandbox_set_state(sandbox, sandbox->state);
         return daemon_sync(sandbox->daemon, error);
 }
@@ -158,10 +167,14 @@ int tool_server_enable(Sandbox *sandbox, const char *name, const json_t *change,
                 r = use_find(sandbox, name, &old, error);
         if (r == 0)
                 r = tool_policy_change(old, change, &policy, error);
-        if (r == 0)
-                r = change_record(sandbox->daemon, sandbox->owner, sandbox, "enable", name, policy, error);
+        if (r < 0)
+                return r;
+
+        r = change_record(sandbox->daemon, sandbox->owner, sandbox, "enable", name, policy, error);
         if (r == 0)
                 r = use_store(sandbox, name, policy, error);
+        if (r < 0 && old && json_array_size(json_object_get(change, "deny")) > 0)
+                return take_away(sandbox->daemon, sandbox->owner, sandbox, name, r, error);
         if (r < 0)
                 return r;
         json_object_set(server, "sandbox_policy", policy);
@@ -172,15 +185,11 @@ int tool_server_enable(Sandbox *sandbox, const char *name, const json_t *change,
 int tool_server_disable(Sandbox *sandbox, const char *name, Error *error) {
         json_auto_t *server = NULL;
         int r = tool_server_get_enabled(sandbox, name, &server, error);
-        if (r == 0)
-                r = store_tool_use_delete(sandbox->daemon->store, sandbox->id, name, error);
         if (r < 0)
                 return r;
         audit_record(sandbox, &(AuditEntry){ "tool", "disable", name, "deny", "user" }, NULL);
-        tool_servers_changed(sandbox->daemon, sandbox->owner);
-        instance_stop(sandbox, name);
-        sandbox_set_state(sandbox, sandbox->state);
-        return daemon_sync(sandbox->daemon, error);
+        r = store_tool_use_delete(sandbox->daemon->store, sandbox->id, name, error);
+        return take_away(sandbox->daemon, sandbox->owner, sandbox, name, r, error);
 }
 
 int tool_server_allow(Sandbox *sandbox, const char *name, const char *tool, bool always, Error *error) {

@@ -3,7 +3,8 @@
 #include "daemon/core/network.h"
 #include "daemon/store/tools.h"
 
-static json_t *changes; /* a count for each uid */
+static json_t *changes;  /* a count for each uid */
+static json_t *withheld; /* a set, see withheld_key() */
 
 int tool_server_get(Daemon *daemon, uid_t owner, const char *name, json_t **server, Error *error) {
         int r = store_tool_server_get(daemon->store, owner, name, server, error);
@@ -98,7 +99,30 @@ static int secret_check(Daemon *daemon, const json_t *server, const char *name, 
                          tool_server_name(server), name);
 }
 
+static char *withheld_key(uid_t owner, const char *sandbox, const char *name) {
+        return xasprintf("%u/%s/%s", owner, sandbox ? sandbox : "", name);
+}
+
+void tool_server_withhold(Daemon *daemon, uid_t owner, const Sandbox *sandbox, const char *name, bool withhold) {
+        scoped_free char *key = withheld_key(owner, sandbox ? sandbox->id : NULL, name);
+        if (!withheld)
+                withheld = json_object();
+        if (withhold)
+                json_object_set_new(withheld, key, json_true());
+        else
+                json_object_del(withheld, key);
+        tool_servers_changed(daemon, owner);
+}
+
+static bool is_withheld(const json_t *server, const char *sandbox) {
+        scoped_free char *key = withheld_key(owner_of(server), sandbox, tool_server_name(server));
+        return json_object_get(withheld, key);
+}
+
 int tool_server_check_connected(Daemon *daemon, const json_t *server, Error *error) {
+        if (is_withheld(server, NULL) || is_withheld(server, json_get_string(server, "sandbox")))
+                return error_set(error, ENOKEY, "Go on without it.", "the user has taken '%s' away",
+                                 tool_server_name(server));
         if (json_is_true(tool_server_member(server, "oauth")) && !json_get_string(server, "login"))
                 return tool_server_refuse_signed_out(server, error);
 

@@ -6,7 +6,8 @@
  *   policy          see policy.h
  *   sealed          {"env", "headers", "places"}; cover.h has the places
  *   login           null, or sealed {"oauth", "access_token", "expires_ms"}
- *   sandbox_policy  only in a row that was read for a sandbox */
+ *   sandbox         an id; this and the next only in a row that was read for a sandbox
+ *   sandbox_policy  see policy.h */
 #pragma once
 
 #include "daemon/core/secret.h"
@@ -30,6 +31,10 @@ Secret *tool_server_secret(Daemon *daemon, const json_t *server, const char *nam
 /* These fail with -ENOKEY, whose words are fit for an agent. */
 int tool_server_check_connected(Daemon *daemon, const json_t *server, Error *error);
 int tool_server_refuse_signed_out(const json_t *server, Error *error);
+
+/* Taking access away works even if it cannot be stored: a withheld server counts as not connected, for one sandbox or
+ * for all if that is NULL. */
+void tool_server_withhold(Daemon *daemon, uid_t owner, const Sandbox *sandbox, const char *name, bool withhold);
 
 /* The name under which the broker keeps the server for this sandbox. */
 char *tool_server_instance(const Sandbox *sandbox, const char *name);
