@@ -309,7 +309,7 @@ def test_a_catalogue_that_a_sandbox_can_write_is_shown_and_accepted_first(ann, t
     catalogue = ann.write(terminal.folder / "config/sbx/config.yaml", CATALOGUE)
     ann.ctl("create", "writer", "-w", catalogue.parent)
     terminal.open()
-    for answer, outcome in [("n", ["a sandbox may have written", OVERVIEW]), ("y", ["What is it called?", "Esc cancel"])]:
+    for answer, outcome in [("n", ["may have written", OVERVIEW]), ("y", ["What is it called?", "Esc cancel"])]:
         terminal.press("n")
         terminal.see("wiki.test", "Accept these settings? [y/N]")
         terminal.command(answer)
