@@ -129,7 +129,7 @@ static void add_fields(Form *form) {
         add(form, STEP_SIZE, "memory", FIELD_TEXT, "Memory", "Such as 4G.");
         add(form, STEP_SIZE, "disk", FIELD_TEXT, "Disk", "How large each of its two disks may grow, such as 50G.");
         add(form, STEP_REVIEW, "start", FIELD_BOX, "Build and start",
-            "Builds its image if that is not there yet, and starts the sandbox.");
+            "An image that is there already is not built again.");
 }
 
 static json_t *baseline_of_sandbox(const json_t *sandbox) {

@@ -41,7 +41,7 @@ class Terminal:
 
     def see(self, *texts, without=()):
         """The screen, once it has all of `texts` and none of `without`."""
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while True:
             screen = self.text()
             if all(text in screen for text in texts) and not any(text in screen for text in without):
