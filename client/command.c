@@ -7,6 +7,7 @@
 
 #include "client/image/image.h"
 #include "client/lookup.h"
+#include "client/mcp/mcp.h"
 #include "client/personal/login.h"
 #include "client/print.h"
 #include "client/ui/ui.h"
@@ -24,6 +25,7 @@ const CommandFamily command_families[] = {
         { "Network", network_commands },
         { "Secrets", secret_commands },
         { "Subscriptions", login_commands },
+        { "MCP servers", mcp_commands },
         { "Agents and settings files", catalogue_commands },
         { "Requests", request_commands },
         { "Decisions", audit_commands },
