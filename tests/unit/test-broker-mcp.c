@@ -135,8 +135,8 @@ static bool valid(const char *properties) {
 }
 
 static void a_mark_is_a_unique_token_on_a_plain_property(void **state) {
-        assert_true(valid(
-                "'a':{'type':'string','x-mcp-header':'A'},'b':{'properties':{'c':{'type':'integer','x-mcp-header':'C'}}}"));
+        assert_true(valid("'a':{'type':'string','x-mcp-header':'A'},"
+                          "'b':{'properties':{'c':{'type':'integer','x-mcp-header':'C'}}}"));
         assert_true(valid("'x-mcp-header':{'type':'object','default':{'x-mcp-header':1}}"));
         assert_false(valid("'a':{'type':'string','x-mcp-header':'A'},'b':{'type':'string','x-mcp-header':'a'}"));
         assert_false(valid("'a':{'type':'string','x-mcp-header':''}"));
@@ -180,10 +180,10 @@ static void documents_are_sought_in_the_specified_order(void **state) {
         assert_json(hold(resource_metadata_urls("https://a.test:8/x/mcp/?k=1")),
                     "['https://a.test:8/.well-known/oauth-protected-resource/x/mcp',"
                     "'https://a.test:8/.well-known/oauth-protected-resource']");
-        assert_json(
-                hold(issuer_metadata_urls("https://a.test/t")),
-                "['https://a.test/.well-known/oauth-authorization-server/t',"
-                "'https://a.test/.well-known/openid-configuration/t','https://a.test/t/.well-known/openid-configuration']");
+        assert_json(hold(issuer_metadata_urls("https://a.test/t")),
+                    "['https://a.test/.well-known/oauth-authorization-server/t',"
+                    "'https://a.test/.well-known/openid-configuration/t',"
+                    "'https://a.test/t/.well-known/openid-configuration']");
         assert_int_equal(json_array_size(hold(issuer_metadata_urls("https://a.test/"))), 2);
 }
 
