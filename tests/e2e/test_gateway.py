@@ -286,7 +286,8 @@ def everything_url():
         with socket.socket() as sock:
             return sock.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen([*EVERYTHING, "streamableHttp"], env={"PORT": str(port)}, stdout=subprocess.DEVNULL) as server:
+    command = [*EVERYTHING, "streamableHttp"]
+    with subprocess.Popen(command, env={"PORT": str(port)}, stdout=subprocess.DEVNULL) as server:
         try:
             wait_for(listens)
             yield f"http://127.0.0.1:{port}/mcp"
