@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/command.h"
+#include "client/notify/notify.h"
 #include "client/print.h"
 #include "proto/units.h"
 
@@ -69,7 +70,15 @@ static void print_checks(const json_t *checks) {
 
 static int command_doctor(Invocation *invocation, Error *error) {
         json_auto_t *checks = json_array(), *report = NULL;
-        if (check_daemon(invocation->link, checks)) {
+        bool desktop = option_given(invocation, "notify");
+        if (desktop && invocation->n_operands > 0)
+                return error_usage(error, NULL, "--notify takes no host");
+
+        bool reached = check_daemon(invocation->link, checks);
+        if (desktop) {
+                report = notify_check(invocation->link->socket);
+                json_array_extend(checks, report);
+        } else if (reached) {
                 json_t *params = json_pack("{ss*}", "host", invocation->operands[0]);
                 if (link_call(invocation->link, "daemon.doctor", params, &report, error) < 0)
                         add_check(checks, "host", "failed", error->message, error->hint);
@@ -120,9 +129,14 @@ static int command_version(Invocation *invocation, Error *error) {
         return 0;
 }
 
+static const Option doctor_options[] = {
+        { "notify", 0, NULL, "Check desktop prompts instead, by sending one." },
+        { 0 },
+};
+
 /* clang-format off */
 const Command host_commands[] = {
-        { "doctor", command_doctor, "[HOST[:PORT]] [--json]", 0, 1, 0, { json_options },
+        { "doctor", command_doctor, "[HOST[:PORT] | --notify] [--json]", 0, 1, 0, { doctor_options, json_options },
           "Check that this host can run sandboxes, and say what to fix.",
           "With HOST it tries the way there instead, and names the hop that fails. Exits with 1 if a check failed." },
         { "reload", command_reload, "", 0, 0, 0, { 0 },

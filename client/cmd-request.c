@@ -30,8 +30,10 @@ static void print_request(const json_t *request) {
         scoped_free char *summary = request_summary(request);
         const char *asked = text_of(request, "asked");
         print_line("%s  %s asks for the %s", text_of(request, "id"), text_of(request, "sandbox"), summary);
-        if (*asked && !streq(asked, text_of(request, "target")))
+        if (*asked && !request_is_tool(request) && !streq(asked, text_of(request, "target")))
                 print_line("        The agent wrote the path as: \"%s\"", asked);
+        if (request_is_tool(request))
+                print_line("        The agent's arguments: %s", text_of(request, "arguments"));
         if (*text_of(request, "reason"))
                 print_line("        The agent says: \"%s\"", text_of(request, "reason"));
         if (*text_of(request, "problem"))
@@ -81,6 +83,9 @@ static int command_approve(Invocation *invocation, Error *error) {
                 return r;
         if (*text_of(result, "rule"))
                 say("Approved %s, %s.", text_of(result, "rule"), scope_words(text_of(result, "scope")));
+        else if (*text_of(result, "tool"))
+                say("Approved %s/%s, %s.", text_of(result, "server"), text_of(result, "tool"),
+                    scope_words(text_of(result, "scope")));
         else
                 say("Approved %s, %s.", text_of(result, "path"), access_words(json_get_bool(result, "writable")));
         return 0;
@@ -102,7 +107,7 @@ static const Option requests_options[] = {
 static const Option approve_options[] = {
         { "ro", 0, NULL, "A folder: read-only, even if it asked to write." },
         { "keep", 0, NULL, "For every session of this sandbox, until you take it away." },
-        { "always", 0, NULL, "A host: for all your sandboxes." },
+        { "always", 0, NULL, "A host or a tool: for all your sandboxes." },
         { "lan", 0, NULL, "A host: even if it has a private address." },
         { "force", 0, NULL, "A folder: even if it holds keys, such as a home folder." },
         { 0 },
@@ -115,8 +120,8 @@ const Command request_commands[] = {
           "List the requests that wait for your answer." },
         { "approve", command_approve, "ID [--ro] [--keep] [--always] [--lan] [--force]", 1, 1, 0, { approve_options },
           "Grant a request.",
-          "Without --keep or --always, a waiting connection is let through once. A folder, or a host that was asked\n"
-          "for ahead of time, is granted until the session that asked ends." },
+          "Without --keep or --always, a waiting connection or tool call is let through once. A folder, or a host\n"
+          "that was asked for ahead of time, is granted until the session that asked ends." },
         { "deny", command_deny, "ID", 1, 1, 0, { 0 },
           "Refuse a request.",
           "A host is not asked about again, until `sbxctl allow` or `sbxctl disallow` names it." },

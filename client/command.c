@@ -8,6 +8,7 @@
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/mcp/mcp.h"
+#include "client/notify/notify.h"
 #include "client/personal/login.h"
 #include "client/print.h"
 #include "client/ui/ui.h"
@@ -28,6 +29,7 @@ const CommandFamily command_families[] = {
         { "MCP servers", mcp_commands },
         { "Agents and settings files", catalogue_commands },
         { "Requests", request_commands },
+        { "Desktop prompts", notify_commands },
         { "Decisions", audit_commands },
         { "Images and disks", image_commands },
         { "This host", host_commands },

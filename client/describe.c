@@ -17,6 +17,10 @@ bool request_is_network(const json_t *request) {
         return streq(text_of(request, "kind"), "network");
 }
 
+bool request_is_tool(const json_t *request) {
+        return streq(text_of(request, "kind"), "tool");
+}
+
 const char *request_caution(const json_t *request) {
         const char *target = text_of(request, "target");
         if (starts_with(target, HOST_LOOPBACK_NAME ":"))
@@ -37,6 +41,8 @@ static char *network_request_summary(const json_t *request) {
 char *request_summary(const json_t *request) {
         if (request_is_network(request))
                 return network_request_summary(request);
+        if (request_is_tool(request))
+                return xasprintf("tool %s", text_of(request, "target"));
         return xasprintf("%s %s (%s)", text_of(request, "kind"), text_of(request, "target"),
                          access_words(json_get_bool(request, "writable")));
 }

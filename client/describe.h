@@ -9,6 +9,7 @@ void say_how_to_return(const char *sandbox, const char *session);
 /* One line, not escaped yet: "folder /home/me/specs (read-only)". */
 char *request_summary(const json_t *request);
 bool request_is_network(const json_t *request);
+bool request_is_tool(const json_t *request);
 /* What a network request's target means, if it is more than one outside host. Else NULL. */
 const char *request_caution(const json_t *request);
 /* How far a rule or an approval reaches: "for this sandbox". */

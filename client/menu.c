@@ -17,6 +17,7 @@
 #define SETTLE_MS_MAX 2000
 #define RECONNECT_CHECK_MS 250
 #define REASON_LINES_MAX 6
+#define ARGUMENT_LINES_MAX 10
 #define MARGIN "  | "
 
 typedef struct Choice {
@@ -88,13 +89,25 @@ static void draw_network_question(const Menu *menu, const char *id, struct evbuf
                                     held ? "once" : "this session");
 }
 
+static void draw_tool_question(const Menu *menu, const char *id, struct evbuffer *page) {
+        evbuffer_add_printf(page, "The agent's arguments:\r\n");
+        draw_quoted(page, text_of(menu->shown, "arguments"), ARGUMENT_LINES_MAX);
+        evbuffer_add_printf(page, "Request %s asks to call this tool:\r\n", id);
+        draw_quoted(page, text_of(menu->shown, "target"), SIZE_MAX);
+        evbuffer_add_printf(page, "\r\n  [a] once   [k] this sandbox   [e] every sandbox, always   [n] deny\r\n");
+}
+
+static bool is_about_folder(const Menu *menu) {
+        return !request_is_network(menu->shown) && !request_is_tool(menu->shown);
+}
+
 static void draw_confirmation(const Menu *menu, struct evbuffer *page) {
         const Choice *choice = &menu->choice;
-        const char *scope = choice->always                       ? "always"
-                            : choice->keep                       ? "sandbox"
-                            : json_get_bool(menu->shown, "held") ? "once"
-                                                                 : "session";
-        if (request_is_network(menu->shown))
+        bool once = request_is_tool(menu->shown) || json_get_bool(menu->shown, "held");
+        const char *scope = choice->always ? "always" : choice->keep ? "sandbox" : once ? "once" : "session";
+        if (request_is_tool(menu->shown) && !streq(scope, "once"))
+                evbuffer_add_printf(page, "Press Enter to allow it %s, with any arguments. ", scope_words(scope));
+        else if (!is_about_folder(menu))
                 evbuffer_add_printf(page, "Press Enter to allow it %s%s. ", scope_words(scope),
                                     choice->lan ? ", at a private address" : "");
         else
@@ -115,7 +128,10 @@ static void draw_request(const Menu *menu, struct evbuffer *page) {
                 draw_quoted(page, text_of(request, "problem"), REASON_LINES_MAX);
         }
         /* Last and whole, since this is what gets approved. */
-        (request_is_network(request) ? draw_network_question : draw_folder_question)(menu, id, page);
+        if (request_is_tool(request))
+                draw_tool_question(menu, id, page);
+        else
+                (request_is_network(request) ? draw_network_question : draw_folder_question)(menu, id, page);
         if (json_array_size(menu->watch->waiting) > 1)
                 evbuffer_add_printf(page, "  [Tab] next of %zu requests\r\n", json_array_size(menu->watch->waiting));
 }
@@ -217,7 +233,7 @@ static bool choose_for_folder(Menu *menu, char key) {
 }
 
 /* A private address takes a key of its own first, so that the keys which approved the name do not approve it too. */
-static bool choose_for_network(Menu *menu, char key) {
+static bool choose_scope(Menu *menu, char key) {
         if (!strchr(waits_for_lan(menu) ? "l" : "ake", key))
                 return false;
         menu->choice = (Choice){ .approve = key != 'l',
@@ -228,7 +244,7 @@ static bool choose_for_network(Menu *menu, char key) {
 }
 
 static void take_key(Menu *menu, char key) {
-        if (menu->shown && (request_is_network(menu->shown) ? choose_for_network : choose_for_folder)(menu, key))
+        if (menu->shown && (is_about_folder(menu) ? choose_for_folder : choose_scope)(menu, key))
                 return;
 
         if (key == 'd' || key == 'q' || key == KEY_ESCAPE || key == KEY_INTERRUPT) {

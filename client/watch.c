@@ -8,17 +8,18 @@ static void disconnect(Watch *watch) {
         link_close(watch->link);
         watch->reconnect_at = now_monotonic_ms() + RECONNECT_MS;
         json_array_clear(watch->waiting);
+        json_object_clear(watch->announced);
         if (watch->signal_id)
                 watch->undelivered = watch->signal;
         watch->signal_id = 0;
 }
 
 static void subscribe(Watch *watch) {
-        json_t *params = json_pack("{ss s[sss]}", "sandbox", watch->sandbox, "types", "request.opened",
+        json_t *params = json_pack("{ss* s[sss]}", "sandbox", watch->sandbox, "types", "request.opened",
                                    "request.closed", "session.ended");
         watch->reconnect_at = 0;
         if (link_send(watch->link, "events.subscribe", params, NULL) < 0 ||
-            link_send(watch->link, "request.list", json_pack("{ss}", "sandbox", watch->sandbox), NULL) < 0)
+            link_send(watch->link, "request.list", json_pack("{ss*}", "sandbox", watch->sandbox), NULL) < 0)
                 disconnect(watch);
         watch->list_id = watch->link->last_id;
 }

@@ -18,6 +18,7 @@ typedef struct Watch {
         int signal;
 } Watch;
 
+/* Without names, it follows the requests of all the user's sandboxes. */
 void watch_start(Watch *watch, Link *link, const char *sandbox, const char *session);
 void watch_clear(Watch *watch);
 /* Call it when link->fd is readable, and at reconnect_at. */

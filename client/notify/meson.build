@@ -1,1 +1,2 @@
-client_sources += files()
+client_sources += files('check.c', 'cmd-notify.c', 'desktop.c', 'notifier.c', 'wording.c')
+client_dependencies += dependency('libsystemd')

@@ -1,0 +1,28 @@
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "client/notify/notifier.h"
+#include "client/notify/notify.h"
+
+/* The signals end the loop and not the process, so that no prompt stays behind whose buttons do nothing. */
+static int command_notify(Invocation *invocation, Error *error) {
+        sigset_t signals;
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGTERM);
+        sigaddset(&signals, SIGINT);
+        sigaddset(&signals, SIGHUP);
+        scoped_fd stop = signalfd(-1, &signals, SFD_CLOEXEC);
+        if (stop < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
+                return error_system(error, errno, "cannot watch for signals");
+        return notifier_run(invocation->link->socket, stop, error);
+}
+
+/* clang-format off */
+const Command notify_commands[] = {
+        { "notify", command_notify, "", 0, 0, 0, { 0 },
+          "Show each request on the desktop, with buttons to answer it.",
+          "It runs until it is stopped, usually as the user service sbx-notify. Dismissing a prompt answers nothing.\n"
+          "`sbxctl doctor --notify` sends a test prompt." },
+        { 0 },
+};
+/* clang-format on */

@@ -1,0 +1,48 @@
+/* The desktop's notification server, org.freedesktop.Notifications, on the session bus. */
+#pragma once
+
+#include <jansson.h>
+#include <poll.h>
+
+#include "proto/error.h"
+
+#define BUS_NAME_SIZE 256
+
+typedef struct Desktop Desktop;
+
+typedef struct Abilities {
+        bool buttons, markup;
+} Abilities;
+
+/* Each server counts its ids anew, so an id means something only together with the server's unique name. */
+typedef struct Popup {
+        char server[BUS_NAME_SIZE];
+        uint32_t id;
+} Popup;
+
+/* They are called from desktop_process() only. Anybody on the bus can send a signal: compare with popup_equal(). */
+typedef struct DesktopHandlers {
+        void (*pressed)(void *userdata, const Popup *popup, const char *key);
+        void (*closed)(void *userdata, const Popup *popup);
+        /* `former` is the unique name of the server that is gone, or "". */
+        void (*server_changed)(void *userdata, const char *former);
+} DesktopHandlers;
+
+int desktop_open(const DesktopHandlers *handlers, void *userdata, Desktop **out, Error *error);
+void desktop_free(Desktop *desktop);
+DEFINE_SCOPED(Desktop, desktop_free);
+
+/* One notifier for each desktop and socket. Fails with EEXIST if there is another. */
+int desktop_claim(Desktop *desktop, const char *socket, Error *error);
+bool desktop_is_claimed(Desktop *desktop, const char *socket);
+
+int desktop_abilities(Desktop *desktop, Abilities *abilities, Error *error);
+/* `wording` has `summary`, `body`, and `buttons`: labels by key. */
+int desktop_show(Desktop *desktop, const json_t *wording, Popup *popup, Error *error);
+void desktop_close(Desktop *desktop, const Popup *popup);
+bool popup_equal(const Popup *a, const Popup *b);
+
+/* Any call above may read signals ahead. So poll only if desktop_process() was the last, and returned 0: it returns 1
+ * if it has handled something. */
+int desktop_process(Desktop *desktop, Error *error);
+struct pollfd desktop_pollfd(Desktop *desktop);

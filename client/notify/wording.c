@@ -1,0 +1,132 @@
+/* A desktop wraps and cuts a body as it likes. So the summary has nothing that a guest chose, the body begins with what
+ * gets approved, and the agent's own words come last. */
+#include "client/notify/wording.h"
+
+#include <string.h>
+
+#include "client/describe.h"
+#include "client/print.h"
+#include "proto/limits.h"
+#include "proto/text.h"
+
+typedef struct Body {
+        struct evbuffer *text;
+        bool markup;
+} Body;
+
+/* D-Bus takes no string with one of Unicode's non-characters. */
+static bool is_non_character(uint32_t character) {
+        return (character >= 0xfdd0 && character <= 0xfdef) || (character & 0xfffe) == 0xfffe;
+}
+
+/* Some servers read markup without saying so, so none is ever sent as it is. */
+static void add_escaped(Body *body, const char *text, size_t size) {
+        uint32_t character;
+        for (size_t length; (length = utf8_decode(text, size, &character)) > 0; text += length, size -= length) {
+                const char *entity = *text == '<' ? "&lt;" : *text == '>' ? "&gt;" : *text == '&' ? "&amp;" : NULL;
+                if (entity && body->markup)
+                        evbuffer_add_printf(body->text, "%s", entity);
+                else if (entity)
+                        evbuffer_add_printf(body->text, "\\x%02x", character);
+                else if (is_non_character(character))
+                        evbuffer_add_printf(body->text, "\\U%08x", character);
+                else
+                        evbuffer_add(body->text, text, length);
+        }
+}
+
+static bool fits(const char *text) {
+        scoped_free char *escaped = text_escape(text);
+        return !escaped[text_fit(escaped, LIMIT_NOTIFY_TEXT_COLUMNS)];
+}
+
+static void add_line(Body *body, const char *before, const char *text, const char *after) {
+        scoped_free char *escaped = text_escape(text);
+        size_t size = text_fit(escaped, LIMIT_NOTIFY_TEXT_COLUMNS);
+        evbuffer_add_printf(body->text, "%s%s", evbuffer_get_length(body->text) ? "\n" : "", before);
+        add_escaped(body, escaped, size);
+        evbuffer_add_printf(body->text, "%s%s", after, escaped[size] ? " (cut short)" : "");
+}
+
+static json_t *finish(Body *body, const char *summary, json_t *buttons) {
+        evbuffer_add(body->text, "", 1);
+        json_t *wording = json_pack("{ss ss so}", "summary", summary, "body", evbuffer_pullup(body->text, -1),
+                                    "buttons", buttons);
+        evbuffer_free(body->text);
+        return must(wording);
+}
+
+static const char *wish(const json_t *request) {
+        if (request_is_network(request))
+                return json_get_bool(request, "held") ? "to connect to a host" : "for a network rule";
+        if (request_is_tool(request))
+                return "to call a tool";
+        if (!streq(text_of(request, "kind"), "folder"))
+                return "for your approval";
+        return json_get_bool(request, "writable") ? "to read and write a folder" : "to read a folder";
+}
+
+/* Why one press must not approve it, or NULL. */
+static const char *obstacle(const json_t *request) {
+        if (json_get_bool(request, "needs_force"))
+                return "It may hold your keys, so it cannot be allowed from here.";
+        if (json_get_bool(request, "needs_lan"))
+                return "That is your own network or machine, so it cannot be allowed from here.";
+        if (!fits(text_of(request, "target")) || !fits(text_of(request, "arguments")))
+                return "It is too long to allow from here. `sbxctl requests` shows all of it.";
+        return NULL;
+}
+
+static json_t *buttons_for(const json_t *request) {
+        json_t *buttons = json_object();
+        if (!obstacle(request) && !*text_of(request, "problem")) {
+                bool once = request_is_tool(request) || json_get_bool(request, "held");
+                json_object_set_new(buttons, BUTTON_ALLOW, json_string(once ? "Allow once" : "Allow"));
+                if (json_get_bool(request, "writable"))
+                        json_object_set_new(buttons, BUTTON_READ_ONLY, json_string("Read-only"));
+        }
+        json_object_set_new(buttons, BUTTON_DENY, json_string("Deny"));
+        return buttons;
+}
+
+/* Also where there are buttons: dunst and mako say that they have them, and keep them in a menu. */
+static void add_commands(Body *body, const json_t *request) {
+        const char *id = text_of(request, "id");
+        const char *flag = json_get_bool(request, "needs_force") ? " --force"
+                           : json_get_bool(request, "needs_lan") ? " --lan"
+                           : json_get_bool(request, "writable")  ? " [--ro]"
+                                                                 : "";
+        scoped_free char *commands = *text_of(request, "problem")
+                                             ? xasprintf("sbxctl deny %s", id)
+                                             : xasprintf("sbxctl approve %s%s, or sbxctl deny %s", id, flag, id);
+        add_line(body, "Type: ", commands, "");
+}
+
+json_t *wording_of_request(const json_t *request, const char *note, Abilities abilities) {
+        Body body = { must(evbuffer_new()), abilities.markup };
+        add_line(&body, "", text_of(request, "target"), "");
+        if (request_is_network(request) && request_caution(request))
+                add_line(&body, "That is ", request_caution(request), ".");
+        if (*text_of(request, "address"))
+                add_line(&body, "It has the private address ", text_of(request, "address"), ".");
+        if (*text_of(request, "problem"))
+                add_line(&body, "It cannot be approved: ", text_of(request, "problem"), "");
+        else if (obstacle(request))
+                add_line(&body, "", obstacle(request), "");
+        if (note)
+                add_line(&body, "", note, "");
+        add_commands(&body, request);
+        if (request_is_tool(request))
+                add_line(&body, "The agent's arguments: ", text_of(request, "arguments"), "");
+        if (*text_of(request, "reason"))
+                add_line(&body, "The agent says: \"", text_of(request, "reason"), "\"");
+
+        scoped_free char *summary = xasprintf("%s asks %s", text_of(request, "sandbox"), wish(request));
+        return finish(&body, summary, abilities.buttons ? buttons_for(request) : json_object());
+}
+
+json_t *wording_of_news(const char *summary, const char *text, Abilities abilities) {
+        Body body = { must(evbuffer_new()), abilities.markup };
+        add_line(&body, "", text, "");
+        return finish(&body, summary, json_object());
+}
