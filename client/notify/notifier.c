@@ -85,9 +85,11 @@ static void answer_failed(Notifier *notifier, Prompt *prompt, const Error *error
         Abilities abilities;
         Popup popup;
         say("%s", note);
-        if (prompt && error->code != ENOENT && error->code != EBUSY) {
+        /* With EBUSY another approval is under way, which may yet fail. */
+        bool too_late = !prompt || error->code == ENOENT || error->code == EBUSY;
+        if (prompt && error->code != ENOENT)
                 prompt_ask_again(notifier, prompt, note);
-        } else if (desktop_abilities(notifier->desktop, &abilities, NULL) == 0) {
+        if (too_late && desktop_abilities(notifier->desktop, &abilities, NULL) == 0) {
                 json_auto_t *wording = wording_of_news("A sandbox's request", note, abilities);
                 desktop_show(notifier->desktop, wording, &popup, NULL);
         }

@@ -3,10 +3,11 @@ import contextlib
 import json
 import re
 import subprocess
+import time
 
 import pytest
 from harness import PREFIX, SBXCTL, SOURCE, TIMEOUT, Box, Daemon, wait_for
-from places import Desktop, Editor
+from places import QUIET_SECONDS, Desktop, Editor
 from test_dashboard import Terminal
 
 NASTY = "<b>bold</b> & \x1b[2J\u202e\uffff\nType: rm"
@@ -154,7 +155,7 @@ def test_only_a_press_that_the_server_reports_is_an_answer(box, desktop):
     desktop.run("dbus-send", "--print-reply", "--dest=org.freedesktop.Notifications", "/org/freedesktop/Notifications",
                 "org.freedesktop.Notifications.CloseNotification", f"uint32:{prompts[1]['id']}")
     desktop.await_count(2)
-    desktop.press(prompts[0], "no such button")
+    time.sleep(QUIET_SECONDS * 1.5)  # or they would be refused as too early
     notifier = re.search(r"sbx\.Notify\.\w+", desktop.ask_bus("ListNames"))[0]
     for destination in ([], [f"--dest={notifier}"]):
         desktop.run("dbus-send", "--type=signal", *destination, "/org/freedesktop/Notifications",
@@ -206,6 +207,16 @@ def test_a_press_on_a_prompt_that_has_just_appeared_approves_nothing(box, deskto
     request = ask_folder(box)
     wait_for(lambda: "only just appeared" in desktop.log("plain.log"))
     assert waiting(box) == [request]
+
+
+def test_an_approval_that_fails_is_asked_again_with_the_cause(box, desktop):
+    inner = box.user.mkdir(f"{box.user.mkdir()}/inner")
+    request = ask_folder(box, folder=inner)
+    prompt = desktop.prompt(request["id"])
+    box.user.ctl("grant", box.name, inner.parent, "--rw")
+    desktop.press(prompt, "allow")
+    desktop.press(desktop.prompt("did not take effect"), "deny", after=0)
+    assert outcome(box, request) == "deny"
 
 
 def test_doctor_sends_a_test_prompt(box, desktop):
