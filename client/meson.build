@@ -11,6 +11,7 @@ client_parts = declare_dependency(
 client_sources = []
 client_dependencies = []
 subdir('catalogue')
+subdir('copy')
 subdir('image')
 subdir('personal')
 subdir('editors')

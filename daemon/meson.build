@@ -1,5 +1,6 @@
 subdir('gate')
 subdir('broker')
+subdir('guard')
 subdir('host')
 
 store_dependencies = [proto, dependency('sqlite3', version: '>= 3.35')]
@@ -56,7 +57,9 @@ core_sources = files(
         'core/trust.c',
 )
 subdir('core/agent')
+subdir('core/guard')
 subdir('core/image')
+subdir('core/monitor')
 subdir('core/setup')
 subdir('core/tool')
 core = declare_dependency(

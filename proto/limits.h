@@ -3,13 +3,19 @@
 
 #include "proto/limits/agents.h"
 #include "proto/limits/catalogue.h"
+#include "proto/limits/copy.h"
 #include "proto/limits/dashboard.h"
 #include "proto/limits/gateway.h"
+#include "proto/limits/guard.h"
+#include "proto/limits/guarding.h"
 #include "proto/limits/images.h"
+#include "proto/limits/journal.h"
 #include "proto/limits/machine.h"
 #include "proto/limits/mcp.h"
+#include "proto/limits/monitor.h"
 #include "proto/limits/notify.h"
 #include "proto/limits/personal.h"
+#include "proto/limits/protect.h"
 #include "proto/limits/servers.h"
 
 /* name, value, what it bounds and what happens beyond it */
@@ -102,6 +108,12 @@
         SERVER_LIMITS(X) \
         DASHBOARD_LIMITS(X) \
         NOTIFY_LIMITS(X) \
+        GUARD_LIMITS(X) \
+        PROTECT_LIMITS(X) \
+        GUARDING_LIMITS(X) \
+        JOURNAL_LIMITS(X) \
+        COPY_LIMITS(X) \
+        MONITOR_LIMITS(X) \
         PERSONAL_LIMITS(X)
 /* clang-format on */
 
