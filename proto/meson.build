@@ -4,6 +4,7 @@ subdir('mcp')
 proto_sources = files(
         'error.c',
         'frame.c',
+        'hidden.c',
         'io.c',
         'log.c',
         'path.c',
