@@ -15,6 +15,10 @@ const Option setting_options[] = {
         { "workspace", 'w', "DIR", "The writable folder where commands start. For a new sandbox: this folder." },
         { "no-workspace", 0, NULL, "Have no workspace." },
         { "mount", 0, "PATH[:ro|:rw]", "Share another folder, read-only by default. May be repeated." },
+        { "guard", 0, NULL, "Hide secret files in its folders, and protect those that your host runs. The default." },
+        { "no-guard", 0, NULL, "Share its folders as they are." },
+        { "hide", 0, "GLOB", "Hide these files too. May be repeated." },
+        { "unhide", 0, "GLOB", "Let it see these files, such as .env. May be repeated." },
         { "allow", 0, "RULE", "Let it reach a host, '*.domain' or a preset such as @npm. May be repeated." },
         { "allow-lan", 0, "RULE", "The same, even if the host has a private address." },
         { "ask", 0, NULL, "Hold a connection that no rule allows, and ask you." },
@@ -42,6 +46,8 @@ const Option setting_options[] = {
 
 const Option setting_removal_options[] = {
         { "no-mount", 0, "PATH", "Stop sharing a folder. May be repeated." },
+        { "no-hide", 0, "GLOB", "Take back a --hide. May be repeated." },
+        { "no-unhide", 0, "GLOB", "Take back an --unhide. May be repeated." },
         { "no-allow", 0, "RULE", "Remove a rule. May be repeated." },
         { "no-ask", 0, NULL, "Refuse what no rule allows, without asking." },
         { "no-offline", 0, NULL, "Let its rules hold again." },
@@ -177,6 +183,12 @@ static const struct {
         { "no-workspace", "no_workspace", parse_flag },
         { "mount", "mounts", parse_mount },
         { "no-mount", "remove_mounts", parse_mount_removal },
+        { "guard", "guard", parse_flag },
+        { "no-guard", "guard", parse_flag_off },
+        { "hide", "hide", parse_text_list },
+        { "no-hide", "remove_hide", parse_text_list },
+        { "unhide", "unhide", parse_text_list },
+        { "no-unhide", "remove_unhide", parse_text_list },
         { "allow", "allow", parse_rule },
         { "allow-lan", "allow", parse_lan_rule },
         { "no-allow", "remove_allow", parse_text_list },
@@ -213,8 +225,8 @@ static const struct {
 };
 
 static int parse_options(const Invocation *invocation, json_t *params, Error *error) {
-        static const char *const opposites[] = { "no-workspace", "no-ask", "no-offline", "no-host-config",
-                                                 "no-setup-script" };
+        static const char *const opposites[] = { "no-workspace",   "no-ask",          "no-offline",
+                                                 "no-host-config", "no-setup-script", "no-guard" };
         for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
                 const char *negative = opposites[i], *positive = negative + strlen("no-");
                 if (option_given(invocation, positive) && option_given(invocation, negative))

@@ -55,6 +55,8 @@ static void merge_list(json_t *settings, const char *key, const json_t *list) {
                 /* Several rules may narrow one host, and sbxd knows how those add up. */
                 if (!streq(key, "allow") && !streq(key, PROFILE_ORIGINS))
                         take_out(settings, key, profile_entry_name(entry));
+                if (streq(key, "hide") || streq(key, "unhide"))
+                        take_out(settings, streq(key, "hide") ? "unhide" : "hide", profile_entry_name(entry));
                 json_array_append_new(merged, json_deep_copy(entry));
         }
 }

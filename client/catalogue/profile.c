@@ -47,6 +47,7 @@ const RpcField profile_fields[] = {
         { "packages", LIST_OF(word) },
         { "tools", LIST_OF(word) },
         { "local", LIST_OF(word) },
+        { "hide", LIST_OF(word) },
         { "caches", LIST_OF(cache) },
         { "host_config", RPC_BOOL },
         { "agents", LIST_OF(name) },
@@ -54,6 +55,8 @@ const RpcField profile_fields[] = {
         { "offline", RPC_BOOL },
         { "allow", LIST_OF(rule) },
         { "secrets", LIST_OF(word) },
+        { "unhide", LIST_OF(word) },
+        { "guard", RPC_BOOL },
         { "mounts", LIST_OF(mount) },
         { 0 },
 };

@@ -88,7 +88,7 @@ static int add_earlier_restrictions(Link *link, const char *workspace, json_t *s
         static const struct {
                 const char *key;
                 bool value;
-        } restrictions[] = { { "offline", true }, { "host_config", false } };
+        } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true } };
 
         scoped_free char *path = project_path(workspace);
         json_auto_t *record = NULL;
@@ -101,6 +101,13 @@ static int add_earlier_restrictions(Link *link, const char *workspace, json_t *s
                 say("`%s: %s` from the " PROJECT_FILE " that you last accepted holds until `sbxctl accept --forget`.",
                     restrictions[i].key, restrictions[i].value ? "true" : "false");
                 json_object_set(settings, restrictions[i].key, value);
+        }
+
+        json_t *hide = json_object_get(json_object_get(record, "settings"), "hide");
+        if (json_array_size(hide) > 0) {
+                say("`hide` from the " PROJECT_FILE " that you last accepted holds until `sbxctl accept --forget`.");
+                json_auto_t *more = json_pack("{sO}", "hide", hide);
+                profile_merge(settings, more);
         }
         return r;
 }

@@ -52,6 +52,10 @@ static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_
         SETUP_LIST(local, "More subfolders of the workspace, by name or glob, to keep on the guest's disk."), \
         { "host_config", RPC_TRISTATE, SETTING(setup.host_config), \
           "Whether clients should bring the user's own set-up along. Default: true." }, \
+        { "guard", RPC_TRISTATE, SETTING(setup.guard), \
+          "Hide secret files in its folders, and protect those that the host runs. Default: true." }, \
+        SETUP_LIST(hide, "More files to hide, by name or glob."), \
+        SETUP_LIST(unhide, "More files not to hide, by name or glob."), \
         { "label", RPC_STRING, SETTING(label), "A note for listings. Empty removes it.", 0, LIMIT_LABEL_BYTES }, \
         { "cpus", RPC_UINT, SETTING(resources.cpus), "Processors.", 1, CPUS_MAX }, \
         { "memory", RPC_SIZE, SETTING(resources.memory), "Memory.", MEMORY_MIN, MEMORY_MAX }, \
@@ -93,6 +97,8 @@ static const RpcField set_fields[] = {
         SETUP_LIST(remove_packages, "Packages to take away."),
         SETUP_LIST(remove_caches, "Caches to stop sharing."),
         SETUP_LIST(remove_local, "Patterns of `local` to take away."),
+        SETUP_LIST(remove_hide, "Patterns of `hide` to take away."),
+        SETUP_LIST(remove_unhide, "Patterns of `unhide` to take away."),
         { "remove_env", RPC_LIST, SETTING(remove_env), "Variables to take away.", 0, LIMIT_ENV_VARIABLES,
           .item = &variable },
         { 0 },

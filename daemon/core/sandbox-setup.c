@@ -18,6 +18,7 @@ json_t *sandbox_setup_complete(const json_t *partial) {
         json_t *setup = must(json_pack("{s[] s{} s[] s[] sn ss ss s[] s[] sb}", "agents", "agent_definitions", "tools",
                                        "packages", "setup_script", "distribution", setup_distributions[0], "init",
                                        setup_inits[0], "caches", "local", "host_config", true));
+        json_object_update_new(setup, json_pack("{sb s[] s[]}", "guard", false, "hide", "unhide"));
         json_object_update(setup, (json_t *)partial);
         return setup;
 }
@@ -57,6 +58,13 @@ static int list_merge(json_t *setup, const ListChange *change, Error *error) {
         return 0;
 }
 
+/* The later word holds: hiding a pattern ends its unhiding, and the other way round. The list is a copy by now. */
+static void list_drop(json_t *setup, const char *key, const json_t *entries) {
+        json_t *list = json_object_get(setup, key);
+        for (size_t i = 0; i < json_array_size(entries); i++)
+                json_array_remove(list, list_find(list, json_string_value(json_array_get(entries, i)), ""));
+}
+
 /* A client may send all the definitions that it knows, so those of other agents are dropped without a word. */
 static void definitions_merge(json_t *setup, const json_t *given) {
         const json_t *agents = json_object_get(setup, "agents"), *old = json_object_get(setup, "agent_definitions");
@@ -77,7 +85,16 @@ int sandbox_setup_merge(const json_t *old, const SetupChange *change, json_t **m
                 { "packages", "package", change->packages, change->remove_packages, LIMIT_SETUP_ITEMS, "" },
                 { "caches", "cache", change->caches, change->remove_caches, LIMIT_SETUP_ITEMS, "" },
                 { "local", "local folder", change->local, change->remove_local, LIMIT_SETUP_ITEMS, "" },
+                { "hide", "--hide pattern", change->hide, change->remove_hide, LIMIT_SETUP_ITEMS, "" },
+                { "unhide", "--unhide pattern", change->unhide, change->remove_unhide, LIMIT_SETUP_ITEMS, "" },
         };
+        for (size_t i = 0; i < json_array_size(change->hide); i++) {
+                const char *pattern = json_string_value(json_array_get(change->hide, i));
+                if (list_find(change->unhide, pattern, "") < json_array_size(change->unhide))
+                        return error_set(error, EINVAL, "Leave one out.", "'%s' is both to hide and to unhide",
+                                         pattern);
+        }
+
         json_auto_t *setup = sandbox_setup_complete(old);
         for (size_t i = 0; i < N_ELEMENTS(lists); i++) {
                 int r = list_merge(setup, &lists[i], error);
@@ -85,6 +102,8 @@ int sandbox_setup_merge(const json_t *old, const SetupChange *change, json_t **m
                         return r;
         }
 
+        list_drop(setup, "hide", change->unhide);
+        list_drop(setup, "unhide", change->hide);
         definitions_merge(setup, change->agent_definitions);
         if (change->setup_script)
                 json_object_set_new(setup, "setup_script",
@@ -95,6 +114,8 @@ int sandbox_setup_merge(const json_t *old, const SetupChange *change, json_t **m
                 json_object_set_new(setup, "init", json_string(change->init));
         if (change->host_config != RPC_UNSET)
                 json_object_set_new(setup, "host_config", json_boolean(change->host_config == RPC_TRUE));
+        if (change->guard != RPC_UNSET)
+                json_object_set_new(setup, "guard", json_boolean(change->guard == RPC_TRUE));
         *merged = ptr_move(&setup);
         return 0;
 }

@@ -1,7 +1,7 @@
 /* A sandbox's set-up: what is installed on its machine, and how that runs. It is one object, replaced and never changed
  * in place, that always has the keys "agents", "agent_definitions", "tools", "packages", "setup_script" (null for
- * none), "distribution", "init", "caches", "local" and "host_config". Nothing here has an effect beyond its arguments.
- */
+ * none), "distribution", "init", "caches", "local", "host_config", "guard", "hide" and "unhide". Nothing here has an
+ * effect beyond its arguments. */
 #pragma once
 
 #include "proto/schema.h"
@@ -11,8 +11,9 @@ typedef struct SetupChange {
         json_t *agents, *remove_agents, *agent_definitions;
         json_t *tools, *remove_tools, *packages, *remove_packages;
         json_t *caches, *remove_caches, *local, *remove_local;
+        json_t *hide, *remove_hide, *unhide, *remove_unhide;
         const char *setup_script, *distribution, *init;
-        RpcTristate host_config;
+        RpcTristate host_config, guard;
 } SetupChange;
 
 extern const char *const setup_distributions[], *const setup_inits[];
