@@ -130,7 +130,8 @@ static int share_build(Grant *grant, Machine *machine, const char *id, const Own
                        Error *error) {
         memcpy(grant->share, id, ID_SIZE);
         grant->launching = true;
-        scoped_fd pidfd = off_loop(share_start(machine->host, &machine->vm, id, owner, folder, grant->writable, error));
+        scoped_fd pidfd =
+                off_loop(share_start(machine->host, &machine->vm, id, owner, folder, grant->writable, NULL, error));
         grant->launching = false;
         condition_wake(&grant->sandbox->changed);
 

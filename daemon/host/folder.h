@@ -9,6 +9,7 @@ typedef struct Folder {
         char **links; /* the resolved place of each symlink that was followed; ends with NULL */
         char *home;   /* the owner's resolved home folder, or NULL */
         bool can_write;
+        char *file; /* for a single file, its name: `path` is then the file's, and `fd` pins the folder that holds it */
 } Folder;
 
 /* Fails unless the owner can reach, list and enter the folder. Without `follow`, any symlink on the way is an error. */

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include "proto/io.h"
 
 #define SERVER_SOCKET "fs.sock"
+#define GUARD_SOCKET "guard.sock"
 #define SERVER_RECORD "server.pid"
 #define SERVER_LOG "server.log"
 #define START_TIMEOUT_MS (30 * 1000)
@@ -39,8 +41,8 @@ static int listen_for_qemu(const Host *host, const Vm *vm, const char *id, Error
         return fd_move(&listener);
 }
 
-static int spawn_server(const Host *host, const Vm *vm, const char *id, int orders, const Folder *folder, pid_t *pid,
-                        Error *error) {
+static int spawn_server(const Host *host, const Vm *vm, const char *id, int orders, const Folder *folder,
+                        const ShareGuard *guard, pid_t *pid, Error *error) {
         scoped_fd listener = listen_for_qemu(host, vm, id, error);
         if (listener < 0)
                 return listener;
@@ -49,18 +51,43 @@ static int spawn_server(const Host *host, const Vm *vm, const char *id, int orde
         if (log < 0)
                 return error_system(error, errno, "cannot write %s", log_path);
 
+        scoped_fd control = -1;
+        scoped_fd filter = -1;
+        if (guard) {
+                scoped_free char *socket_path = share_path(host, vm, id, GUARD_SOCKET);
+                scoped_free char *filter_path = helper_path(host, "sbx-guard");
+                control = unix_listen(socket_path, 0600, error);
+                if (control < 0)
+                        return control;
+                filter = open(filter_path, O_PATH | O_CLOEXEC);
+                if (filter < 0)
+                        return error_system(error, errno, "cannot open %s", filter_path);
+        }
+
         scoped_free char *program = helper_path(host, "sbx-share");
         ProcessSetup setup = {
                 .argv = (const char *[]){ program, "serve", NULL },
-                .fds = (int[]){ orders, log, -1, [SHARE_LISTEN_FD] = listener, [SHARE_FOLDER_FD] = folder->fd },
-                .n_fds = SHARE_FOLDER_FD + 1,
+                .fds = (int[]){ orders, log, -1, [SHARE_LISTEN_FD] = listener, [SHARE_FOLDER_FD] = folder->fd,
+                                [SHARE_CONTROL_FD] = control, [SHARE_LEDGER_FD] = guard ? guard->ledger_fd : -1,
+                                [SHARE_PROGRAM_FD] = filter },
+                .n_fds = (guard ? SHARE_PROGRAM_FD : SHARE_FOLDER_FD) + 1,
                 .as_init = true,
         };
         return process_spawn(&setup, pid, error);
 }
 
+static json_t *guard_order(const Folder *folder, bool writable, const ShareGuard *guard) {
+        const char *slash = folder->file ? strrchr(folder->path, '/') : NULL;
+        size_t length = slash ? MAX((size_t)(slash - folder->path), 1) : strlen(folder->path);
+        return must(json_pack("{s:s%, s:s*, s:b, s:o}", "path", folder->path, length, "file", folder->file, "writable",
+                              writable, "policy", json_deep_copy(guard->policy)));
+}
+
 int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, const Folder *folder, bool writable,
-                Error *error) {
+                const ShareGuard *guard, Error *error) {
+        if (folder->file && !guard)
+                return error_set(error, EINVAL, "Grant its folder, or turn the guard on.",
+                                 "a single file cannot be shared without the guard");
         int ends[2];
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
                 return error_system(error, errno, "cannot start a file server");
@@ -68,7 +95,7 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
         scoped_fd theirs = ends[1];
 
         pid_t pid = 0;
-        scoped_fd server = spawn_server(host, vm, id, theirs, folder, &pid, error);
+        scoped_fd server = spawn_server(host, vm, id, theirs, folder, guard, &pid, error);
         if (server < 0)
                 return server;
         fd_close(&theirs);
@@ -80,6 +107,8 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
 
         json_auto_t *answer = NULL;
         json_auto_t *order = must(json_pack("{s:o, s:b}", "owner", owner_to_json(owner), "writable", writable));
+        if (guard)
+                json_object_set_new(order, "guard", guard_order(folder, writable, guard));
         if (r == 0)
                 r = order_send(ours, order, -1, error);
         if (r == 0)
@@ -89,6 +118,11 @@ int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, co
                 return r;
         }
         return fd_move(&server);
+}
+
+int share_dial_guard(Host *host, const Vm *vm, const char *id, Error *error) {
+        scoped_free char *path = share_path(host, vm, id, GUARD_SOCKET);
+        return unix_connect(path, error);
 }
 
 int share_plug(Host *host, const Vm *vm, const char *id, Error *error) {

@@ -1,12 +1,23 @@
 /* A share: one virtiofsd that serves one folder as its owner, and one device on the VM. The share's id is its tag. */
 #pragma once
 
+#include <jansson.h>
+
 #include "daemon/host/folder.h"
 #include "daemon/host/vm.h"
 
-/* Starts the file server on the pinned folder. Returns its pidfd. */
+/* What a guarded share needs. Both are borrowed. */
+typedef struct ShareGuard {
+        int ledger_fd;  /* a regular file, open for reading and writing */
+        json_t *policy; /* the parameters of policy.set */
+} ShareGuard;
+
+/* Starts the file server on the pinned folder, behind a guard unless that is NULL. A single file needs a guard.
+ * Returns a pidfd, which covers both. */
 int share_start(Host *host, const Vm *vm, const char *id, const Owner *owner, const Folder *folder, bool writable,
-                Error *error);
+                const ShareGuard *guard, Error *error);
+/* A new connection to the share's guard, without waiting. -ENOENT if the share has no guard. */
+int share_dial_guard(Host *host, const Vm *vm, const char *id, Error *error);
 int share_plug(Host *host, const Vm *vm, const char *id, Error *error);
 /* Asks the guest to let go of the device, and does not wait for it. The file server leaves when the guest has. */
 int share_unplug(Host *host, const Vm *vm, const char *id, Error *error);
