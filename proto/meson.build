@@ -8,6 +8,7 @@ proto_sources = files(
         'io.c',
         'log.c',
         'path.c',
+        'protected.c',
         'rpc-call.c',
         'rpc-peer.c',
         'rpc-wire.c',
