@@ -29,7 +29,7 @@ static int command_revoke(Invocation *invocation, Error *error) {
                 return r;
         say("Revoked %s from %s.", text_of(result, "path"), invocation->sandbox);
         if (*text_of(result, "still_through"))
-                say("The sandbox still sees that folder, through its grant of %s.", text_of(result, "still_through"));
+                say("The sandbox still sees it, through its grant of %s.", text_of(result, "still_through"));
         return 0;
 }
 
@@ -42,10 +42,11 @@ static const Option grant_options[] = {
 /* clang-format off */
 const Command folder_commands[] = {
         { "grant", command_grant, "NAME PATH [--rw] [--force]", 2, 2, COMMAND_NAMES_SANDBOX, { grant_options },
-          "Share a folder with a sandbox, read-only by default.",
-          "The folder appears at the same path in every session, with no restart, until it is revoked." },
+          "Share a folder or a file with a sandbox, read-only by default.",
+          "It appears at the same path in every session, with no restart, until it is revoked.\n"
+          "That also holds for a file that is hidden in one of the sandbox's folders." },
         { "revoke", command_revoke, "NAME PATH", 2, 2, COMMAND_NAMES_SANDBOX, { 0 },
-          "Take a folder away, even if files in it are open." },
+          "Take a folder or a file away, even if it is in use." },
         { 0 },
 };
 /* clang-format on */

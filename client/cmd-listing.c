@@ -3,6 +3,7 @@
 
 #include "client/command.h"
 #include "client/describe.h"
+#include "client/hidden-files.h"
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/units.h"
@@ -56,6 +57,9 @@ static void add_setup(json_t *table, const json_t *sandbox) {
                 table_add(table, "Set-up script:", "yes; --json shows it", NULL);
         add_list(table, "Shared caches:", sandbox, "caches");
         add_list(table, "Local folders:", sandbox, "local");
+        table_add(table, "Guard:", json_get_bool(sandbox, "guard") ? "on" : "off", NULL);
+        add_list(table, "Also hides:", sandbox, "hide");
+        add_list(table, "Does not hide:", sandbox, "unhide");
         if (json_is_false(json_object_get(sandbox, "host_config")))
                 table_add(table, "Your set-up:", "is not copied in", NULL);
 }
@@ -90,7 +94,8 @@ static void print_facts(const json_t *sandbox) {
         table_add(table, "Disk:", disk, NULL);
         table_add(table, "Network:", network_words(sandbox), NULL);
         if (json_get_bool(sandbox, "restart_needed"))
-                table_add(table, "Pending:", "new processors, memory or disk size wait for a restart", NULL);
+                table_add(table, "Pending:", "a change of processors, memory, disk size or guard waits for a restart",
+                          NULL);
         if (json_get_bool(sandbox, "ephemeral"))
                 table_add(table, "Temporary:", "removed once its sessions have ended", NULL);
         if (json_get_uint(sandbox, "waiting_requests") > 0)
@@ -184,12 +189,16 @@ static int command_show(Invocation *invocation, Error *error) {
         int r = lookup_sandbox(invocation->link, invocation->sandbox, &sandbox, error);
         if (r < 0)
                 return r;
+        json_auto_t *files = is_running(sandbox) ? hidden_files_fetch(invocation->link, sandbox) : NULL;
         if (option_given(invocation, "json")) {
+                if (files)
+                        json_object_set(sandbox, "secret_files", files);
                 print_json(sandbox, false);
                 return 0;
         }
         print_facts(sandbox);
         print_grants(json_object_get(sandbox, "grants"));
+        hidden_files_print(files);
         print_rules(json_object_get(sandbox, "rules"));
         print_secrets(json_object_get(sandbox, "secrets"));
         print_env(json_object_get(sandbox, "env"));

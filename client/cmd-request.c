@@ -34,12 +34,15 @@ static void print_request(const json_t *request) {
                 print_line("        The agent wrote the path as: \"%s\"", asked);
         if (request_is_tool(request))
                 print_line("        The agent's arguments: %s", text_of(request, "arguments"));
+        json_auto_t *change = request_change_lines(request);
+        for (size_t i = 0; i < json_array_size(change); i++)
+                print_line("        | %s", json_string_value(json_array_get(change, i)));
         if (*text_of(request, "reason"))
                 print_line("        The agent says: \"%s\"", text_of(request, "reason"));
         if (*text_of(request, "problem"))
                 print_line("        It cannot be approved: %s", text_of(request, "problem"));
         else if (json_get_bool(request, "needs_force"))
-                print_line("        This folder may hold your keys, so approving it needs --force.");
+                print_line("        This %s may hold your keys, so approving it needs --force.", request_noun(request));
         else if (json_get_bool(request, "needs_lan"))
                 print_line("        That address is on your own network or machine, so approving it needs --lan.");
 }
@@ -83,6 +86,8 @@ static int command_approve(Invocation *invocation, Error *error) {
                 return r;
         if (*text_of(result, "rule"))
                 say("Approved %s, %s.", text_of(result, "rule"), scope_words(text_of(result, "scope")));
+        else if (*text_of(result, "changed"))
+                say("Approved the change of %s.", text_of(result, "changed"));
         else if (*text_of(result, "tool"))
                 say("Approved %s/%s, %s.", text_of(result, "server"), text_of(result, "tool"),
                     scope_words(text_of(result, "scope")));

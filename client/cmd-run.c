@@ -5,6 +5,7 @@
 #include "client/attach.h"
 #include "client/choice.h"
 #include "client/describe.h"
+#include "client/hidden-files.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/personal/personal.h"
@@ -66,6 +67,8 @@ static int session_run(const Invocation *invocation, const json_t *sandbox, json
                 return r;
         if (!is_running(sandbox))
                 say_if_emulated(session);
+        if (streq(invocation->command->name, "run"))
+                hidden_files_mention(invocation->link, sandbox);
 
         if (option_given(invocation, "detach")) {
                 print_line("%s", text_of(session, "id"));

@@ -3,6 +3,7 @@
 #include "client/catalogue/profile.h"
 #include "client/catalogue/project.h"
 #include "client/describe.h"
+#include "client/hidden-files.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/print.h"
@@ -64,9 +65,12 @@ static int command_set(Invocation *invocation, Error *error) {
         if (json_object_size(settings) == 0)
                 return error_usage(error, NULL, "no setting was given");
         r = catalogue_set(invocation->link, catalogue, invocation->sandbox, settings, &sandbox, error);
-        if (r == 0)
-                image_mention_change(sandbox);
-        return r;
+        if (r < 0)
+                return r;
+        image_mention_change(sandbox);
+        if (json_object_get(settings, "guard") || json_object_get(settings, "hide"))
+                hidden_files_mention(invocation->link, sandbox);
+        return 0;
 }
 
 static void say_what_would_be_lost(const json_t *sandbox) {

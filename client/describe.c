@@ -1,5 +1,7 @@
 #include "client/describe.h"
 
+#include <string.h>
+
 #include "client/print.h"
 #include "proto/rule.h"
 
@@ -19,6 +21,26 @@ bool request_is_network(const json_t *request) {
 
 bool request_is_tool(const json_t *request) {
         return streq(text_of(request, "kind"), "tool");
+}
+
+bool request_is_change(const json_t *request) {
+        return streq(text_of(request, "kind"), "file");
+}
+
+json_t *request_change_lines(const json_t *request) {
+        json_t *lines = json_array();
+        for (const char *rest = text_of(request, "change"); *rest;) {
+                size_t length = strcspn(rest, "\n");
+                json_array_append_new(lines, json_stringn(rest, length));
+                rest += length + (rest[length] != '\0');
+        }
+        return lines;
+}
+
+const char *request_noun(const json_t *request) {
+        if (!json_get_bool(request, "file"))
+                return text_of(request, "kind");
+        return json_get_bool(request, "hidden") ? "hidden file" : "file";
 }
 
 const char *request_caution(const json_t *request) {
@@ -43,7 +65,9 @@ char *request_summary(const json_t *request) {
                 return network_request_summary(request);
         if (request_is_tool(request))
                 return xasprintf("tool %s", text_of(request, "target"));
-        return xasprintf("%s %s (%s)", text_of(request, "kind"), text_of(request, "target"),
+        if (request_is_change(request))
+                return xasprintf("change of the protected file %s", text_of(request, "target"));
+        return xasprintf("%s %s (%s)", request_noun(request), text_of(request, "target"),
                          access_words(json_get_bool(request, "writable")));
 }
 

@@ -10,6 +10,12 @@ void say_how_to_return(const char *sandbox, const char *session);
 char *request_summary(const json_t *request);
 bool request_is_network(const json_t *request);
 bool request_is_tool(const json_t *request);
+/* Whether it is about a write to a protected file. */
+bool request_is_change(const json_t *request);
+/* The lines of such a request's change, not escaped yet. None for any other request. */
+json_t *request_change_lines(const json_t *request);
+/* What a request of the kind "folder" asks for: "folder", "file" or "hidden file". */
+const char *request_noun(const json_t *request);
 /* What a network request's target means, if it is more than one outside host. Else NULL. */
 const char *request_caution(const json_t *request);
 /* How far a rule or an approval reaches: "for this sandbox". */

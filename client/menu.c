@@ -18,6 +18,8 @@
 #define RECONNECT_CHECK_MS 250
 #define REASON_LINES_MAX 6
 #define ARGUMENT_LINES_MAX 10
+#define CHANGE_FRAME_LINES 12 /* of the screen, around a change and its path */
+#define CHANGE_LINES_MIN 3
 #define MARGIN "  | "
 
 typedef struct Choice {
@@ -30,15 +32,21 @@ typedef struct Menu {
         json_t *shown;      /* the request on the screen, which is the only one that a key can answer; or NULL */
         bool waits_for_tab; /* a shown request went away, so the user has to ask for the next */
         Choice choice;
+        size_t page_start, page_end; /* of a change, in bytes of its escaped lines */
+        bool read_to_end;
         char *outcome; /* of the last answer */
         bool closing;
         MenuResult result;
 } Menu;
 
+static size_t quote_columns(void) {
+        return (size_t)MAX(terminal_size().cols - (int)strlen(MARGIN) - 1, 2);
+}
+
 /* Every line starts with the margin, so that no padding lets a guest's words pass for the menu's. */
 static void draw_quoted(struct evbuffer *page, const char *text, size_t lines_max) {
         scoped_free char *escaped = text_escape(text);
-        size_t columns = (size_t)MAX(terminal_size().cols - (int)strlen(MARGIN) - 1, 2);
+        size_t columns = quote_columns();
         const char *rest = escaped;
         for (size_t line = 0; *rest && line < lines_max; line++) {
                 size_t size = text_fit(rest, columns);
@@ -51,7 +59,8 @@ static void draw_quoted(struct evbuffer *page, const char *text, size_t lines_ma
 
 static void draw_folder_question(const Menu *menu, const char *id, struct evbuffer *page) {
         const json_t *request = menu->shown;
-        evbuffer_add_printf(page, "Request %s asks for this folder, %s:\r\n", id,
+        scoped_free char *noun = text_escape(request_noun(request));
+        evbuffer_add_printf(page, "Request %s asks for this %s, %s:\r\n", id, noun,
                             access_words(json_get_bool(request, "writable")));
         draw_quoted(page, text_of(request, "target"), SIZE_MAX);
 
@@ -97,13 +106,50 @@ static void draw_tool_question(const Menu *menu, const char *id, struct evbuffer
         evbuffer_add_printf(page, "\r\n  [a] once   [k] this sandbox   [e] every sandbox, always   [n] deny\r\n");
 }
 
+/* Draws the page that starts at menu->page_start. Pages count in bytes, so that a resize skips nothing. */
+static void draw_change(Menu *menu, struct evbuffer *page, size_t room) {
+        json_auto_t *lines = request_change_lines(menu->shown);
+        size_t columns = quote_columns(), offset = 0;
+        for (size_t i = 0; i < json_array_size(lines); i++) {
+                scoped_free char *escaped = text_escape(json_string_value(json_array_get(lines, i)));
+                size_t length = strlen(escaped), done = menu->page_start > offset ? menu->page_start - offset : 0;
+                while (done <= length) {
+                        if (room-- == 0) {
+                                menu->page_end = offset + done;
+                                return;
+                        }
+                        size_t size = text_fit(escaped + done, columns);
+                        evbuffer_add_printf(page, MARGIN "%.*s\r\n", (int)size, escaped + done);
+                        done += size + (done + size == length);
+                }
+                offset += length + 1;
+        }
+        menu->page_end = 0;
+        menu->read_to_end = true;
+}
+
+static void draw_change_question(Menu *menu, const char *id, struct evbuffer *page) {
+        const char *target = text_of(menu->shown, "target");
+        scoped_free char *escaped = text_escape(target);
+        int taken = CHANGE_FRAME_LINES + (int)(strlen(escaped) / quote_columns());
+        evbuffer_add_printf(page, "Request %s asks to change this file, which your host may run:\r\n", id);
+        draw_quoted(page, target, SIZE_MAX);
+        evbuffer_add_printf(page, "The change%s:\r\n", menu->page_start ? ", continued" : "");
+        draw_change(menu, page, (size_t)MAX(terminal_size().rows - taken, CHANGE_LINES_MIN));
+        evbuffer_add_printf(page, "\r\n  %s%s[n] deny\r\n", menu->read_to_end ? "[a] approve   " : "",
+                            menu->page_end     ? "[Space] read on   "
+                            : menu->page_start ? "[Space] from the top   "
+                                               : "");
+}
+
 static bool is_about_folder(const Menu *menu) {
-        return !request_is_network(menu->shown) && !request_is_tool(menu->shown);
+        return !request_is_network(menu->shown) && !request_is_tool(menu->shown) && !request_is_change(menu->shown);
 }
 
 static void draw_confirmation(const Menu *menu, struct evbuffer *page) {
         const Choice *choice = &menu->choice;
-        bool once = request_is_tool(menu->shown) || json_get_bool(menu->shown, "held");
+        bool once =
+                request_is_tool(menu->shown) || request_is_change(menu->shown) || json_get_bool(menu->shown, "held");
         const char *scope = choice->always ? "always" : choice->keep ? "sandbox" : once ? "once" : "session";
         if (request_is_tool(menu->shown) && !streq(scope, "once"))
                 evbuffer_add_printf(page, "Press Enter to allow it %s, with any arguments. ", scope_words(scope));
@@ -116,7 +162,7 @@ static void draw_confirmation(const Menu *menu, struct evbuffer *page) {
                                     choice->keep ? "to every session until revoked" : "to the session that asked");
 }
 
-static void draw_request(const Menu *menu, struct evbuffer *page) {
+static void draw_request(Menu *menu, struct evbuffer *page) {
         const json_t *request = menu->shown;
         scoped_free char *id = text_escape(text_of(request, "id"));
         if (*text_of(request, "reason")) {
@@ -130,13 +176,15 @@ static void draw_request(const Menu *menu, struct evbuffer *page) {
         /* Last and whole, since this is what gets approved. */
         if (request_is_tool(request))
                 draw_tool_question(menu, id, page);
+        else if (request_is_change(request))
+                draw_change_question(menu, id, page);
         else
                 (request_is_network(request) ? draw_network_question : draw_folder_question)(menu, id, page);
         if (json_array_size(menu->watch->waiting) > 1)
                 evbuffer_add_printf(page, "  [Tab] next of %zu requests\r\n", json_array_size(menu->watch->waiting));
 }
 
-static void draw(const Menu *menu) {
+static void draw(Menu *menu) {
         struct evbuffer *page = must(evbuffer_new());
         scoped_free char *sandbox = text_escape(menu->watch->sandbox), *session = text_escape(menu->watch->session);
         bool entered = terminal_modes() & MODE_ALTERNATE_SCREEN; /* not at first, nor after a suspension */
@@ -184,7 +232,8 @@ static void show(Menu *menu, size_t position) {
         json_decref(menu->shown);
         menu->shown = json_incref(json_array_get(menu->watch->waiting, position));
         menu->choice = (Choice){ 0 };
-        menu->waits_for_tab = false;
+        menu->waits_for_tab = menu->read_to_end = false;
+        menu->page_start = menu->page_end = 0;
         discard_input(menu);
 }
 
@@ -221,7 +270,7 @@ static void answer(Menu *menu, bool approve) {
                 show(menu, 0);
 }
 
-/* These two return whether the key was one of their choices. */
+/* These three return whether the key was one of their choices. */
 static bool choose_for_folder(Menu *menu, char key) {
         Choice *choice = &menu->choice;
         if (json_get_bool(menu->shown, "needs_force") || !strchr("ark", key))
@@ -229,6 +278,15 @@ static bool choose_for_folder(Menu *menu, char key) {
         *choice = (Choice){ .approve = true,
                             .read_only = key == 'r' || (key == 'k' && choice->read_only),
                             .keep = key == 'k' || (key == 'r' && choice->keep) };
+        return true;
+}
+
+static bool choose_for_change(Menu *menu, char key) {
+        if (key != ' ' && !(key == 'a' && menu->read_to_end))
+                return false;
+        menu->choice = (Choice){ .approve = key == 'a' };
+        if (key == ' ')
+                menu->page_start = menu->page_end;
         return true;
 }
 
@@ -244,7 +302,10 @@ static bool choose_scope(Menu *menu, char key) {
 }
 
 static void take_key(Menu *menu, char key) {
-        if (menu->shown && (is_about_folder(menu) ? choose_for_folder : choose_scope)(menu, key))
+        bool (*choose)(Menu *, char) = request_is_change(menu->shown) ? choose_for_change
+                                       : is_about_folder(menu)        ? choose_for_folder
+                                                                      : choose_scope;
+        if (menu->shown && choose(menu, key))
                 return;
 
         if (key == 'd' || key == 'q' || key == KEY_ESCAPE || key == KEY_INTERRUPT) {

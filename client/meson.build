@@ -3,7 +3,8 @@ client_parts = declare_dependency(
         link_with: static_library('client',
                                   'filter.c',
                                   'filter-policy.c',
-                                  'keys.c',
+                                  'hidden-files.c',
+        'keys.c',
                                   dependencies: proto),
         dependencies: proto)
 

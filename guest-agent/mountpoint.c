@@ -17,9 +17,9 @@
 
 #define RECORD "mountpoints" /* paths, each with its NUL */
 
-/* Returns whether the folder was immutable before. */
+/* Returns whether the folder or file was immutable before. */
 static bool set_immutable(const char *path, bool immutable) {
-        scoped_fd fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
         int flags;
         if (fd < 0 || ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0)
                 return false;
@@ -78,6 +78,31 @@ int mountpoint_create(const char *path, Error *error) {
         return 0;
 }
 
+int mountpoint_create_file(const char *path, Error *error) {
+        struct stat status;
+        if (stat(path, &status) == 0)
+                return !S_ISDIR(status.st_mode) ? 0
+                                                : error_set(error, EISDIR, "Remove or rename it in the guest.",
+                                                            "%s is a folder in the guest", path);
+
+        scoped_free char *parent = path_absolute(path, "..");
+        int r = mountpoint_create(parent, error);
+        if (r < 0)
+                return r;
+        bool ours = set_immutable(parent, false);
+        r = mknod(path, S_IFREG, 0) < 0 ? -errno : 0;
+        set_immutable(parent, ours);
+        if (r < 0)
+                return error_system(error, r, "cannot make %s in the guest", path);
+        set_immutable(path, true);
+        return 0;
+}
+
+static int remove_if_empty(const char *path) {
+        struct stat status;
+        return lstat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == 0 ? unlink(path) : rmdir(path);
+}
+
 static bool is_needed(const char *folder, const char *const *needed) {
         for (; *needed; needed++)
                 if (path_within(*needed, folder))
@@ -91,7 +116,7 @@ void mountpoint_remove(const char *path, const char *const *needed) {
                 scoped_free char *parent = path_absolute(folder, "..");
                 if (set_immutable(folder, false)) {
                         bool ours = set_immutable(parent, false);
-                        if (rmdir(folder) < 0)
+                        if (remove_if_empty(folder) < 0)
                                 set_immutable(folder, true);
                         set_immutable(parent, ours);
                 }

@@ -33,7 +33,7 @@ static void put_rule(const json_t *rule) {
         put_all("  paths: ", json_object_get(rule, "paths"));
 }
 
-static void put_secret(const json_t *name) {
+static void put_name(const json_t *name) {
         put("", json_string_value(name));
 }
 
@@ -69,9 +69,12 @@ void status_print(const json_t *status) {
         put("Sandbox: ", json_get_string(status, "name"));
         putchar('\n');
         put_list("Folders", json_object_get(status, "grants"), put_folder);
+        if (json_array_size(json_object_get(status, "hidden")) > 0)
+                put_list("Hidden files (ask for one with `sbx-agent request-folder PATH`)",
+                         json_object_get(status, "hidden"), put_name);
         printf("Network: %s\n", network_mode(status));
         put_list("Rules", json_object_get(status, "rules"), put_rule);
-        put_list("Secrets", json_object_get(status, "secrets"), put_secret);
+        put_list("Secrets", json_object_get(status, "secrets"), put_name);
         put_list("Refused lately", json_object_get(status, "denied"), put_refusal);
         put_list("Waiting requests", json_object_get(status, "requests"), put_request);
 }

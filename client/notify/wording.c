@@ -61,8 +61,14 @@ static const char *wish(const json_t *request) {
                 return json_get_bool(request, "held") ? "to connect to a host" : "for a network rule";
         if (request_is_tool(request))
                 return "to call a tool";
+        if (request_is_change(request))
+                return "to change a file that your host runs";
         if (!streq(text_of(request, "kind"), "folder"))
                 return "for your approval";
+        if (json_get_bool(request, "hidden") && json_get_bool(request, "file"))
+                return json_get_bool(request, "writable") ? "to read and write a hidden file" : "to read a hidden file";
+        if (json_get_bool(request, "file"))
+                return json_get_bool(request, "writable") ? "to read and write a file" : "to read a file";
         return json_get_bool(request, "writable") ? "to read and write a folder" : "to read a folder";
 }
 
@@ -72,7 +78,8 @@ static const char *obstacle(const json_t *request) {
                 return "It may hold your keys, so it cannot be allowed from here.";
         if (json_get_bool(request, "needs_lan"))
                 return "That is your own network or machine, so it cannot be allowed from here.";
-        if (!fits(text_of(request, "target")) || !fits(text_of(request, "arguments")))
+        if (!fits(text_of(request, "target")) || !fits(text_of(request, "arguments")) ||
+            !fits(text_of(request, "change")))
                 return "It is too long to allow from here. `sbxctl requests` shows all of it.";
         return NULL;
 }
@@ -80,7 +87,7 @@ static const char *obstacle(const json_t *request) {
 static json_t *buttons_for(const json_t *request) {
         json_t *buttons = json_object();
         if (!obstacle(request) && !*text_of(request, "problem")) {
-                bool once = request_is_tool(request) || json_get_bool(request, "held");
+                bool once = request_is_tool(request) || request_is_change(request) || json_get_bool(request, "held");
                 json_object_set_new(buttons, BUTTON_ALLOW, json_string(once ? "Allow once" : "Allow"));
                 if (json_get_bool(request, "writable"))
                         json_object_set_new(buttons, BUTTON_READ_ONLY, json_string("Read-only"));
@@ -118,6 +125,8 @@ json_t *wording_of_request(const json_t *request, const char *note, Abilities ab
         add_commands(&body, request);
         if (request_is_tool(request))
                 add_line(&body, "The agent's arguments: ", text_of(request, "arguments"), "");
+        if (request_is_change(request))
+                add_line(&body, "The change: ", text_of(request, "change"), "");
         if (*text_of(request, "reason"))
                 add_line(&body, "The agent says: \"", text_of(request, "reason"), "\"");
 

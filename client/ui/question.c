@@ -56,9 +56,24 @@ static void add_quote(Page *page, const char *heading, Style style, const char *
         page_quote(page, style, text);
 }
 
+static void add_change(Page *page, const json_t *request) {
+        json_auto_t *lines = request_change_lines(request);
+        if (json_array_size(lines) == 0)
+                return;
+        page_skip_line(page);
+        page_add(page, STYLE_PLAIN, "", "The change:");
+        for (size_t i = 0; i < json_array_size(lines); i++) {
+                const char *line = json_string_value(json_array_get(lines, i));
+                page_quote(page, line[0] == '+' ? STYLE_GOOD : line[0] == '-' ? STYLE_BAD : STYLE_PLAIN, line);
+        }
+}
+
 static char *heading_of(const json_t *request) {
         if (is_kind(request, "folder"))
-                return xasprintf("for this folder, %s", access_words(json_get_bool(request, "writable")));
+                return xasprintf("for this %s, %s", request_noun(request),
+                                 access_words(json_get_bool(request, "writable")));
+        if (request_is_change(request))
+                return xstrdup("to change this file, which your host may run");
         if (request_is_network(request))
                 return xstrdup(json_get_bool(request, "held") ? "to connect to this host" : "for this network rule");
         return is_kind(request, "tool") ? xstrdup("to call this tool")
@@ -80,6 +95,7 @@ static void describe(const json_t *request, Page *page) {
                          text_of(request, "id"));
         add_quote(page, "It cannot be approved:", STYLE_BAD, text_of(request, "problem"));
         add_quote(page, "The agent's arguments:", STYLE_PLAIN, text_of(request, "arguments"));
+        add_change(page, request);
         add_quote(page, "The agent wrote it as:", STYLE_PLAIN, streq(asked, target) ? "" : asked);
         add_quote(page, "The agent says:", STYLE_PLAIN, text_of(request, "reason"));
 }

@@ -1,6 +1,7 @@
 /* grant.* */
 #include "daemon/api/api.h"
 #include "daemon/core/grant-plan.h"
+#include "daemon/core/guard/guard.h"
 #include "proto/path.h"
 
 typedef struct OnFolder {
@@ -43,7 +44,8 @@ static int remove_grant(RpcCall *call, const void *params, json_t **result, Erro
 
         const Grant *outer;
         TAILQ_FOREACH(outer, &sandbox->grants, link)
-                if (path_within(path, outer->path))
+                if (path_within(path, outer->path) &&
+                    !(grant_is_guarded(outer) && guard_hides(sandbox, outer->path, path, false)))
                         break;
         *result = json_pack("{ss ss?}", "path", path, "still_through", outer ? outer->path : NULL);
         return 0;
@@ -54,13 +56,23 @@ static int list(RpcCall *call, const void *params, json_t **result, Error *error
         return 0;
 }
 
+static int list_hidden(RpcCall *call, const void *params, json_t **result, Error *error) {
+        *result = guards_list_hidden(api_sandbox(), 0, true);
+        return 0;
+}
+
 const RpcMethod grant_methods[] = {
         { "grant.add", add, add_fields, sizeof(OnFolder),
-          "Gives a sandbox a folder, at once and after restarts, or changes its access.", "The grant.", ON_SANDBOX },
+          "Gives a sandbox a folder or a file, at once and after restarts, or changes its access.", "The grant.",
+          ON_SANDBOX },
         { "grant.remove", remove_grant, remove_fields, sizeof(OnFolder),
           "Takes a folder away. By the reply, no open file reaches the host through that grant.",
           "`path`, and `still_through`: another grant that holds the folder, or null.", ON_SANDBOX },
         { "grant.list", list, sandbox_only_fields, sizeof(Target), "Lists a sandbox's folders.", "A list of grants.",
+          ON_SANDBOX },
+        { "grant.hidden", list_hidden, sandbox_only_fields, sizeof(Target),
+          "Lists the files that are hidden in a running sandbox's folders.",
+          "`hidden` and `tracked`, lists of paths, and `truncated`. A tracked file would be hidden if git did not have it.",
           ON_SANDBOX },
         { 0 },
 };

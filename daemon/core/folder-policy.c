@@ -101,3 +101,24 @@ int folder_policy_check(const FolderPolicy *policy, const char *path, Error *err
                 return error_set(error, EPERM, FORCE_HINT, "%s is a place for keys or personal settings", path);
         return 0;
 }
+
+/* Such as ~/.netrc, ~/.bashrc and ~/.cargo/credentials.toml. */
+static bool is_personal_file(const char *home, const char *path) {
+        scoped_free char *parent = path_absolute(path, "..");
+        for (const char *const *name = private_folders; *name; name++) {
+                scoped_free char *folder = path_absolute(home, *name);
+                if (streq(parent, folder))
+                        return true;
+        }
+        return streq(parent, home) && strrchr(path, '/')[1] == '.';
+}
+
+int file_policy_check(const FolderPolicy *policy, const char *path, Error *error) {
+        int r = folder_policy_check(policy, path, error);
+        scoped_free char *conventional = conventional_home(path);
+        if (r == 0 && ((policy->home && is_personal_file(policy->home, path)) ||
+                       (conventional && is_personal_file(conventional, path))))
+                return error_set(error, EPERM, "Share a copy of what is needed, or add --force if you mean it.",
+                                 "%s is a file for keys or personal settings", path);
+        return r;
+}

@@ -10,3 +10,5 @@ typedef struct FolderPolicy {
 
 /* 0 if the folded, absolute `path` may be shared, -EPERM if only with force, and -EACCES if never. */
 int folder_policy_check(const FolderPolicy *policy, const char *path, Error *error);
+/* The same for a single file. */
+int file_policy_check(const FolderPolicy *policy, const char *path, Error *error);

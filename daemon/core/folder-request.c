@@ -2,13 +2,14 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/grant-plan.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
 #include "proto/path.h"
 
 typedef struct FolderDetails {
         Folder *folder; /* pinned from the question to the answer; NULL if it cannot be opened */
-        bool writable;
+        bool writable, hidden;
         int verdict; /* 0, or the error of `why` */
         Error why;
 } FolderDetails;
@@ -26,7 +27,9 @@ static bool needs_force(const FolderDetails *details) {
 
 static json_t *describe(const Request *request) {
         const FolderDetails *details = request->details;
-        return json_pack("{sb sb ss?}", "writable", details->writable, "needs_force", needs_force(details), "problem",
+        return json_pack("{sb sb sb sb ss?}", "writable", details->writable, "file",
+                         details->folder && details->folder->file, "hidden", details->hidden, "needs_force",
+                         needs_force(details), "problem",
                          details->verdict < 0 && !needs_force(details) ? details->why.message : NULL);
 }
 
@@ -75,13 +78,25 @@ static int approve(Request *request, const Answer *answer, json_t **result, Erro
 
 static const RequestKind folder_kind = { "folder", approve, describe, details_free };
 
+static bool grant_hides(const Grant *grant, const Folder *folder) {
+        return grant_is_guarded(grant) && guard_hides(grant->sandbox, grant->path, folder->path, !folder->file);
+}
+
+static bool is_hidden(const Sandbox *sandbox, const Folder *folder) {
+        const Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if (grant_hides(grant, folder))
+                        return true;
+        return false;
+}
+
 static const Grant *grant_covering(const Request *request, const FolderDetails *details) {
         const Grant *grant;
         if (!details->folder || !streq(details->folder->path, request->asked))
                 return NULL;
         TAILQ_FOREACH(grant, &request->sandbox->grants, link)
                 if (grant_is_visible(grant, request->session) && path_within(request->asked, grant->path) &&
-                    (grant->writable || !details->writable))
+                    (grant->writable || !details->writable) && !grant_hides(grant, details->folder))
                         return grant;
         return NULL;
 }
@@ -94,6 +109,7 @@ static void prepare(Request *request, Machine *machine, bool writable) {
         if (details->verdict == 0)
                 details->verdict =
                         folder_check(request->sandbox->daemon, details->folder, request->asked, &details->why);
+        details->hidden = details->folder && is_hidden(request->sandbox, details->folder);
 
         const Grant *covering = grant_covering(request, details);
         if (!covering) {

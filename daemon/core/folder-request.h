@@ -1,5 +1,5 @@
-/* A guest asks for a folder. It learns only whether it got it: a path that does not exist, or can never be shared, is
- * put to the user like any other. */
+/* A guest asks for a folder or a file, which may be a hidden one. It learns only whether it got it: a path that does
+ * not exist, or can never be shared, is put to the user like any other. */
 #pragma once
 
 #include "daemon/core/machine.h"

@@ -3,6 +3,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/folder-request.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
 #include "daemon/core/remedy.h"
@@ -83,8 +84,11 @@ static json_t *network_status(const Sandbox *sandbox) {
 }
 
 static int sandbox_status(RpcCall *call, const void *params, json_t **result, Error *error) {
-        const Sandbox *sandbox = ((Machine *)rpc_call_userdata(call))->sandbox;
+        Sandbox *sandbox = ((Machine *)rpc_call_userdata(call))->sandbox;
         uint64_t session = session_id_parse(((const Status *)params)->session);
+        json_auto_t *files = guards_list_hidden(sandbox, session, false);
+        if (task_is_cancelled() || sandbox->removed)
+                return error_set(error, ECANCELED, NULL, "the sandbox has stopped");
         json_t *grants = json_array(), *requests = json_array();
 
         const Grant *grant;
@@ -100,6 +104,8 @@ static int sandbox_status(RpcCall *call, const void *params, json_t **result, Er
                                       json_pack("{ss ss}", "kind", request->kind->name, "target", request->asked));
 
         *result = json_pack("{ss so so}", "name", sandbox->name, "grants", grants, "requests", requests);
+        json_object_set(*result, "hidden", json_object_get(files, "hidden"));
+        json_object_set(*result, "hidden_truncated", json_object_get(files, "truncated"));
         json_object_update_new(*result, network_status(sandbox));
         return 0;
 }
@@ -273,7 +279,7 @@ static int audit_report(RpcCall *call, const void *params, json_t **result, Erro
 const RpcMethod gate_methods[] = {
         { "channel.down", channel_down, channel_down_fields, sizeof(ChannelDown) },
         { "session.ended", session_ended, session_ended_fields, sizeof(SessionEnded) },
-        { "sandbox.status", sandbox_status, status_fields, sizeof(Status) },
+        { "sandbox.status", sandbox_status, status_fields, sizeof(Status), .flags = GATE_METHOD_WAITS },
         { "folder.request", folder_wanted, folder_request_fields, sizeof(FolderWanted), .flags = GATE_METHOD_WAITS },
         { "network.request", rule_wanted, network_request_fields, sizeof(RuleWanted), .flags = GATE_METHOD_WAITS },
         { "network.connect", connection_wanted, connect_fields, sizeof(Connect),

@@ -1,9 +1,11 @@
 #include "daemon/core/grant-plan.h"
 
 #include "daemon/core/audit.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
 #include "daemon/core/tool/cover.h"
+#include "proto/log.h"
 #include "proto/path.h"
 
 typedef struct Mount {
@@ -23,7 +25,8 @@ typedef struct Entry {
         const Folder *folder; /* set if it is to be granted anew */
         Folder *opened;       /* the same, if the plan owns it */
         const char *path;
-        bool writable, workspace, passing, dropped;
+        bool writable, workspace, file, passing, dropped;
+        bool superseded; /* dropped only to make way for another */
         uint64_t session;
 } Entry;
 
@@ -55,6 +58,7 @@ static GrantPlan *plan_new(Sandbox *sandbox, const Owner *owner, bool force) {
                                                    .path = grant->path,
                                                    .writable = grant->writable,
                                                    .workspace = grant->workspace,
+                                                   .file = grant->file,
                                                    .passing = grant->deadline_ms != 0,
                                                    .session = grant->session });
         return plan;
@@ -79,17 +83,18 @@ static int refuse(GrantPlan *plan, const char *path, int r, const Error *error) 
 /* Puts `wanted` in, in place of what it supersedes. */
 static int plan_put(GrantPlan *plan, Entry wanted, const char *asked, Error *error) {
         bool has_it = false, had_as_much = false;
+        wanted.file = wanted.folder->file;
         PLAN_FOREACH(entry, plan) {
                 if (entry->dropped || !streq(entry->path, wanted.path))
                         continue;
                 bool same_scope = entry->passing == wanted.passing && entry->session == wanted.session;
-                had_as_much |= !entry->passing && (entry->writable || !wanted.writable);
-                if (same_scope && entry->writable == wanted.writable) {
+                had_as_much |= !entry->passing && entry->file == wanted.file && (entry->writable || !wanted.writable);
+                if (same_scope && entry->writable == wanted.writable && entry->file == wanted.file) {
                         entry->workspace |= wanted.workspace;
                         has_it = true;
                 } else if (same_scope || (!wanted.passing && entry->writable != wanted.writable)) {
                         wanted.workspace |= entry->workspace;
-                        entry->dropped = true;
+                        entry->dropped = entry->superseded = true;
                 }
         }
 
@@ -114,7 +119,7 @@ static int plan_open(GrantPlan *plan, const char *path, bool writable, bool work
                 if (streq(entry->path, folder->path))
                         writable = entry->writable; /* naming the workspace again leaves a read-only one so */
                 else
-                        entry->dropped = true;
+                        entry->dropped = entry->superseded = true;
         }
         return plan_put(plan,
                         (Entry){ .folder = folder,
@@ -162,9 +167,29 @@ static int check_links(GrantPlan *plan, const Entry *entry, Error *error) {
         return 0;
 }
 
+static bool is_hidden_in(const GrantPlan *plan, const Entry *inner, const Entry *outer) {
+        bool guarded = outer->existing && outer->existing->live ? grant_is_guarded(outer->existing)
+                                                                : json_get_bool(plan->sandbox->setup, "guard");
+        return guarded && !outer->dropped && guard_hides(plan->sandbox, outer->path, inner->path, !inner->file);
+}
+
+static int check_kind(GrantPlan *plan, const Entry *entry, Error *error) {
+        if (entry->file && entry->workspace)
+                return error_set(error, ENOTDIR, "Share a single file with --mount.",
+                                 "%s is not a folder, so it cannot be the workspace", entry->path);
+        PLAN_FOREACH(outer, plan)
+                if (!entry->file && is_hidden_in(plan, entry, outer))
+                        return error_set(error, EINVAL, "Use --unhide or --no-hide, or grant single files of it.",
+                                         "%s is hidden in %s by a --hide pattern", entry->path, outer->path);
+        return 0;
+}
+
+/* The exception is a hidden file, which the folder's guard shows with no more access than its own grant has. */
 static int check_nesting(GrantPlan *plan, const Entry *entry, Error *error) {
         PLAN_FOREACH(other, plan) {
-                if (other->dropped || other->writable == entry->writable)
+                if (other->dropped || other->writable == entry->writable ||
+                    (entry->file && is_hidden_in(plan, entry, other)) ||
+                    (other->file && is_hidden_in(plan, other, entry)))
                         continue;
                 if (!entry->writable && path_within(entry->path, other->path))
                         return error_set(error, EINVAL, "Make the outer folder read-only, or leave this one out.",
@@ -185,6 +210,8 @@ static int plan_check(GrantPlan *plan, Error *error) {
                         continue;
 
                 int r = entry->folder ? check_links(plan, entry, error) : 0;
+                if (r == 0 && entry->folder)
+                        r = check_kind(plan, entry, error);
                 if (r == 0 && entry->folder)
                         r = check_nesting(plan, entry, error);
                 if (r == 0 && entry->folder && entry->writable)
@@ -268,6 +295,7 @@ static int entry_grant(GrantPlan *plan, const Entry *entry, Error *error) {
         scoped(grant_unref) Grant *grant =
                 grant_ref(grant_new(sandbox, entry->path, entry->writable, entry->session, deadline));
         grant->workspace = entry->workspace;
+        grant->file = entry->file;
         r = machine ? grant_share(grant, machine, plan->owner, entry->folder, error) : grant_save(grant, error);
         if (r < 0)
                 grant_revoke(grant, "sbxd", error->message, NULL);
@@ -279,17 +307,60 @@ static int entry_keep(GrantPlan *plan, const Entry *entry, Error *error) {
         if (grant->revoked || grant->workspace == entry->workspace)
                 return 0;
         grant->workspace = entry->workspace;
-        return grant_save(grant, error);
+        int r = grant_save(grant, error);
+        return r < 0 ? r : guards_publish(plan->sandbox, grant->path, error);
+}
+
+/* Whether the grant can come back as it was, beside those that the sandbox has now. */
+static bool has_room_for(const Sandbox *sandbox, const Grant *old) {
+        const Grant *grant;
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if ((grant->workspace && old->workspace) || (!grant->deadline_ms && streq(grant->path, old->path)) ||
+                    (old->writable && !grant->writable && !grant->file && path_within(grant->path, old->path)) ||
+                    (grant->writable && !old->writable && !old->file && path_within(old->path, grant->path)))
+                        return false;
+        return true;
+}
+
+static int entry_restore(GrantPlan *plan, const Grant *old, Error *error) {
+        AuditEntry record = { "folder", "grant", old->path, "allow", "sbxd", "as before, since the change failed" };
+        int r = audit_record(plan->sandbox, &record, error);
+        if (r < 0)
+                return r;
+
+        Grant *grant = grant_new(plan->sandbox, old->path, old->writable, 0, 0);
+        grant->workspace = old->workspace;
+        grant->file = old->file;
+        r = grant_save(grant, error);
+        Machine *machine = plan->sandbox->machine;
+        return r == 0 && machine && !machine->halting ? grants_share_all(machine, plan->owner, error) : r;
+}
+
+/* A change that fails must not cost the kept grants that made way for it. */
+static void plan_restore(GrantPlan *plan) {
+        PLAN_FOREACH(entry, plan) {
+                Error error;
+                if (entry->existing && entry->superseded && !entry->passing &&
+                    has_room_for(plan->sandbox, entry->existing) && entry_restore(plan, entry->existing, &error) < 0)
+                        log_warning("%s: %s", plan->sandbox->name, error.message);
+        }
+        sandbox_set_state(plan->sandbox, plan->sandbox->state);
 }
 
 int grant_plan_apply(GrantPlan *plan, Error *error) {
         int r = 0;
-        PLAN_FOREACH(entry, plan)
-                if (r == 0 && entry->existing && entry->dropped)
+        PLAN_FOREACH(entry, plan) {
+                if (!entry->existing || !entry->dropped)
+                        continue;
+                entry->superseded &= !entry->existing->revoked; /* what the user has revoked meanwhile stays so */
+                if (r == 0)
                         r = grant_revoke(entry->existing, "user", NULL, error);
+        }
         PLAN_FOREACH(entry, plan)
                 if (r == 0 && !entry->dropped)
                         r = entry->existing ? entry_keep(plan, entry, error) : entry_grant(plan, entry, error);
+        if (r < 0 && r != -ECANCELED)
+                plan_restore(plan);
         return r;
 }
 

@@ -3,10 +3,13 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/guard/guard.h"
+#include "daemon/core/monitor/monitor.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
 #include "daemon/host/share.h"
 #include "proto/log.h"
+#include "proto/path.h"
 
 /* The guest gets this long to unmount, and again to let go of the device. After that its file server is killed. */
 #define COURTESY_MS 2000
@@ -48,6 +51,7 @@ static int share_end(Machine *machine, const char *id, Error *error) {
 
 void grant_forget_share(Grant *grant) {
         process_watch_clear(&grant->server_watch);
+        guard_close(grant);
         grant->share[0] = '\0';
         grant->live = false;
         condition_wake(&grant->sandbox->changed);
@@ -77,33 +81,52 @@ int grant_unshare(Grant *grant, Error *error) {
         return 0;
 }
 
-static void server_loss_run(void *argument) {
-        scoped(grant_unref) Grant *grant = argument;
+int grant_cut_share(Grant *unreferenced, const char *why, Error *error) {
+        scoped(grant_unref) Grant *grant = grant_ref(unreferenced);
+        Sandbox *sandbox = grant->sandbox;
+        if (grant->deadline_ms)
+                return grant_revoke(grant, "sbxd", why, error);
+
+        int r = grant_unshare(grant, error);
+        if (r < 0 || !sandbox->machine || sandbox->machine->halting)
+                return r;
+        audit_count(sandbox, &(AuditEntry){ "folder", "disconnect", grant->path, "deny", "sbxd", why });
+        sandbox_set_state(sandbox, sandbox->state);
+        return 0;
+}
+
+typedef struct Loss {
+        Grant *grant;
+        char share[ID_SIZE]; /* a loss is noticed twice if there is a guard, and the share may be mended in between */
+} Loss;
+
+static void loss_run(void *argument) {
+        scoped_free Loss *loss = argument;
+        scoped(grant_unref) Grant *grant = loss->grant;
         Sandbox *sandbox = grant->sandbox;
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         Error error;
         /* File servers also leave when QEMU does, and may be noticed first. */
-        if (sandbox_lock(sandbox, &lock, &error) < 0 || !grant->live || !sandbox->machine || sandbox->machine->halting)
+        if (sandbox_lock(sandbox, &lock, &error) < 0 || !grant->live || !streq(grant->share, loss->share) ||
+            !sandbox->machine || sandbox->machine->halting)
                 return;
-
-        const char *why = "its file server ended";
-        if (grant->deadline_ms) {
-                grant_revoke(grant, "sbxd", why, NULL);
-                return;
-        }
 
         scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
-        bool steady = now_monotonic_ms() - grant->shared_ms > STEADY_MS;
-        if (grant_unshare(grant, &error) < 0 || machine->halting)
-                return;
-        audit_count(sandbox, &(AuditEntry){ "folder", "disconnect", grant->path, "deny", "sbxd", why });
-        sandbox_set_state(sandbox, sandbox->state);
-        if (steady && grants_share_all(machine, &machine->owner, &error) < 0)
+        bool mend = !grant->deadline_ms && now_monotonic_ms() - grant->shared_ms > STEADY_MS;
+        if (grant_cut_share(grant, "its file server ended", &error) == 0 && mend && !machine->halting &&
+            grants_share_all(machine, &machine->owner, &error) < 0)
                 log_warning("%s: %s", sandbox->name, error.message);
 }
 
+void grant_lose_share(Grant *grant) {
+        Loss *loss = xnew(Loss);
+        loss->grant = grant_ref(grant);
+        memcpy(loss->share, grant->share, ID_SIZE);
+        task_start(loss_run, loss);
+}
+
 static void on_server_ended(evutil_socket_t fd, short what, void *userdata) {
-        task_start(server_loss_run, grant_ref(userdata));
+        grant_lose_share(userdata);
 }
 
 static void grant_go_live(Grant *grant, int pidfd) {
@@ -115,10 +138,10 @@ static void grant_go_live(Grant *grant, int pidfd) {
 static int guest_mount(Machine *machine, const Grant *grant, Error *error) {
         const char *cache = cache_guest_path(grant);
         return guest_call(machine, "folder.mount",
-                          json_pack("{ss ss sb so* so*}", "tag", grant->share, "path", cache ? cache : grant->path,
+                          json_pack("{ss ss sb so* so* so*}", "tag", grant->share, "path", cache ? cache : grant->path,
                                     "writable", grant->writable, "session",
                                     grant->session ? json_session_id(grant->session) : NULL, "in_home",
-                                    cache ? json_true() : NULL),
+                                    cache ? json_true() : NULL, "file", grant->file ? json_true() : NULL),
                           GUEST_TIMEOUT_MS, NULL, error);
 }
 
@@ -126,20 +149,37 @@ static int check_wanted(const Grant *grant, int r, Error *error) {
         return grant->revoked ? error_set(error, ECANCELED, NULL, "it was revoked meanwhile") : r;
 }
 
+/* Returns the file server's pidfd. */
+static int server_start(Grant *grant, Machine *machine, const char *id, const Owner *owner, const Folder *folder,
+                        bool guarded, Error *error) {
+        scoped_fd ledger = guarded ? guard_ledger_open(grant->sandbox, grant->path, true, error) : -1;
+        if (guarded && ledger < 0)
+                return ledger;
+        json_auto_t *policy = guarded ? guard_policy(grant) : NULL;
+        ShareGuard guard = { ledger, policy };
+        bool writable = grant->writable;
+        return off_loop(
+                share_start(machine->host, &machine->vm, id, owner, folder, writable, guarded ? &guard : NULL, error));
+}
+
 static int share_build(Grant *grant, Machine *machine, const char *id, const Owner *owner, const Folder *folder,
                        Error *error) {
+        bool guarded = grant_wants_guard(grant);
         memcpy(grant->share, id, ID_SIZE);
         grant->launching = true;
-        scoped_fd pidfd =
-                off_loop(share_start(machine->host, &machine->vm, id, owner, folder, grant->writable, NULL, error));
+        scoped_fd pidfd = server_start(grant, machine, id, owner, folder, guarded, error);
         grant->launching = false;
         condition_wake(&grant->sandbox->changed);
 
         int r = check_wanted(grant, MIN(pidfd, 0), error);
+        if (r == 0 && guarded)
+                r = check_wanted(grant, guard_open(grant, machine, error), error);
         if (r == 0)
                 r = check_wanted(grant, off_loop(share_plug(machine->host, &machine->vm, id, error)), error);
         if (r == 0)
                 r = check_wanted(grant, guest_mount(machine, grant, error), error);
+        if (r == 0 && (grant->unsharing || !streq(grant->share, id)))
+                r = error_set(error, EIO, NULL, "its guard did not take its policy");
         if (r == 0)
                 r = grant_save(grant, error);
         if (r == 0)
@@ -154,6 +194,9 @@ int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder
         int r = link_await(machine, error);
         if (r == 0)
                 r = grant_unshare(grant, error);
+        /* A file is bound over itself where a folder holds it, so that folder must show it. */
+        if (r == 0 && grant->file)
+                r = guards_publish(grant->sandbox, grant->path, error);
         r = check_wanted(grant, r, error);
         if (r < 0)
                 return r;
@@ -173,14 +216,16 @@ int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder
 static int grant_reopen(Grant *grant, Machine *machine, const Owner *owner, Error *error) {
         scoped(folder_free) Folder *folder = NULL;
         int r = off_loop(folder_open(machine->host, owner, grant->path, false, &folder, error));
+        if (r == 0 && grant->file != (folder->file != NULL))
+                r = error_set(error, ENOTDIR, NULL, "it is now a %s", folder->file ? "file" : "folder");
         if (r == 0 && folder_check(grant->sandbox->daemon, folder, grant->path, error) == -EACCES)
                 r = -EACCES;
         if (r == 0)
                 return grant_share(grant, machine, owner, folder, error);
 
         Error cause = *error;
-        scoped_free char *hint =
-                xasprintf("Put the folder back, or take it away with `sbxctl revoke %s PATH`.", grant->sandbox->name);
+        scoped_free char *hint = xasprintf("Put the %s back, or take it away with `sbxctl revoke %s PATH`.",
+                                           grant->file ? "file" : "folder", grant->sandbox->name);
         return error_set(error, cause.code, hint, "cannot share %s again: %s", grant->path, cause.message);
 }
 
@@ -247,6 +292,7 @@ void grants_adopt(Machine *machine) {
                 int pidfd = grant->share[0] ? share_watch(machine->host, &machine->vm, grant->share) : -ESRCH;
                 if (pidfd >= 0) {
                         grant_go_live(grant, pidfd);
+                        guard_adopt(grant, machine);
                         continue;
                 }
                 grant_forget_share(grant);

@@ -5,6 +5,7 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/folder-policy.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
 #include "proto/log.h"
@@ -103,6 +104,7 @@ int grants_load(Sandbox *sandbox, Error *error) {
                 Grant *grant = grant_new(sandbox, json_get_string(row, "path"), json_get_bool(row, "writable"),
                                          json_get_uint(row, "session"), json_get_uint(row, "deadline"));
                 grant->workspace = json_get_bool(row, "workspace");
+                grant->file = json_get_bool(row, "file");
                 snprintf(grant->id, sizeof(grant->id), "%s", json_get_string(row, "id"));
                 snprintf(grant->share, sizeof(grant->share), "%s", share ? share : "");
         }
@@ -111,11 +113,11 @@ int grants_load(Sandbox *sandbox, Error *error) {
 
 int grant_save(Grant *grant, Error *error) {
         return store_grant_put(grant->sandbox->daemon->store,
-                               json_pack("{ss ss ss sb sb sI sI ss?}", "id", grant->id, "sandbox", grant->sandbox->id,
-                                         "path", grant->path, "writable", grant->writable, "workspace",
-                                         grant->workspace, "session", (json_int_t)grant->session, "deadline",
-                                         (json_int_t)grant->deadline_ms, "share",
-                                         grant->share[0] ? grant->share : NULL),
+                               json_pack("{ss ss ss sb sb sb sI sI ss?}", "id", grant->id, "sandbox",
+                                         grant->sandbox->id, "path", grant->path, "writable", grant->writable,
+                                         "workspace", grant->workspace, "file", grant->file, "session",
+                                         (json_int_t)grant->session, "deadline", (json_int_t)grant->deadline_ms,
+                                         "share", grant->share[0] ? grant->share : NULL),
                                error);
 }
 
@@ -133,9 +135,10 @@ bool grant_is_visible(const Grant *grant, uint64_t session) {
 }
 
 json_t *grant_describe(const Grant *grant) {
-        return json_pack("{ss sb sb sb so so sb}", "path", grant->path, "writable", grant->writable, "workspace",
+        return json_pack("{ss sb sb sb so so sb sb sb}", "path", grant->path, "writable", grant->writable, "workspace",
                          grant->workspace, "kept", grant->deadline_ms == 0, "session", json_session_id(grant->session),
-                         "expires", json_time(grant->deadline_ms), "live", grant->live);
+                         "expires", json_time(grant->deadline_ms), "live", grant->live, "file", grant->file, "guarded",
+                         grant->live ? grant_is_guarded(grant) : grant_wants_guard(grant));
 }
 
 json_t *grant_list(const Sandbox *sandbox) {
@@ -154,13 +157,14 @@ int folder_check(Daemon *daemon, const Folder *folder, const char *asked, Error 
                 .own_folders = (const char *const[]){ settings->state_dir, settings->image_dir, settings->helper_dir,
                                                       "/etc/sbx", NULL },
         };
-        int r = folder_policy_check(&policy, folder->path, error);
+        __auto_type check = folder->file ? file_policy_check : folder_policy_check;
+        int r = check(&policy, folder->path, error);
         if (r < 0)
                 return r;
 
         /* ~/.config may be a link into a folder of dotfiles, whose own name says nothing. */
         scoped_free char *folded = path_absolute("/", asked);
-        return folder_policy_check(&policy, folded, error) == -EPERM ? -EPERM : 0;
+        return check(&policy, folded, error) == -EPERM ? -EPERM : 0;
 }
 
 static Grant *grant_at(const Sandbox *sandbox, const char *path) {
@@ -210,6 +214,10 @@ int grant_revoke(Grant *unreferenced, const char *by, const char *why, Error *er
         int stored = grant->revoked ? 0 : record_revocation(grant, by, why, &unstored);
 
         int r = grant_unshare(grant, error);
+        /* A folder around it hides it again. If that guard cannot be told, its share ends. */
+        Error untold;
+        if (grant->file && guards_publish(sandbox, grant->path, &untold) < 0)
+                log_warning("%s: %s", sandbox->name, untold.message);
         if (r < 0)
                 return r;
         if (grant->listed) {

@@ -1,4 +1,5 @@
-/* A grant is the decision that a sandbox may have a folder. While the sandbox runs, a share carries it out. */
+/* A grant is the decision that a sandbox may have a folder or a file. While the sandbox runs, a share carries it out.
+ */
 #pragma once
 
 #include "daemon/core/machine.h"
@@ -11,7 +12,7 @@ typedef struct Grant {
 
         char id[ID_SIZE];
         char *path; /* resolved; a cache has none, see setup/cache.h */
-        bool writable, workspace;
+        bool writable, workspace, file;
         uint64_t session;     /* 0: every session */
         uint64_t deadline_ms; /* on the wall clock; 0: kept */
         struct event *deadline_timer;
@@ -19,6 +20,7 @@ typedef struct Grant {
 
         char share[ID_SIZE]; /* empty while no file server can exist */
         struct event *server_watch;
+        struct GuardLink *guard; /* NULL unless its share has one */
         uint64_t shared_ms;
         bool launching, live, unsharing;
 } Grant;
@@ -56,12 +58,16 @@ void grants_end_session(Sandbox *sandbox, uint64_t session);
 /* The VM is gone, and with it every share and every grant that is not kept. */
 void grants_settle(Sandbox *sandbox);
 
-/* grant-share.c. The first two need the sandbox's lock, and all but the last two wait. */
+/* grant-share.c. The first two need the sandbox's lock, and all but the last three wait. */
 int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder *folder, Error *error);
 int grants_share_all(Machine *machine, const Owner *owner, Error *error);
 int grant_unshare(Grant *grant, Error *error);
+/* Ends a share that has failed. A kept grant stays, and the next grants_share_all() mends it. */
+int grant_cut_share(Grant *grant, const char *why, Error *error);
 /* Makes the guest's mounts match the shares. */
 int grants_reconcile(Machine *machine, Error *error);
 /* After a restart of sbxd: takes up the file servers that a grant names, and ends the others. */
 void grants_adopt(Machine *machine);
+/* Its file server or its guard has gone. */
+void grant_lose_share(Grant *grant);
 void grant_forget_share(Grant *grant);

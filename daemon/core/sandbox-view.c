@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/core/grant.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/images.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
@@ -27,6 +28,12 @@ bool sandbox_is_missing(const Sandbox *sandbox, DisksUsage usage) {
         return sandbox->image && !(usage.has_root && usage.has_home);
 }
 
+static bool needs_restart(const Sandbox *sandbox) {
+        const Machine *machine = sandbox->machine;
+        return machine && (memcmp(&machine->resources, &sandbox->resources, sizeof(Resources)) != 0 ||
+                           guards_need_restart(sandbox));
+}
+
 static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
         const Machine *machine = sandbox->machine;
         const Grant *workspace = grant_workspace(sandbox);
@@ -43,13 +50,12 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                                   (json_int_t)(usage.root_bytes + usage.home_bytes), "root_disk_bytes",
                                                   (json_int_t)usage.root_bytes, "home_disk_bytes",
                                                   (json_int_t)usage.home_bytes));
-        json_object_update_new(
-                summary, json_pack("{ss? ss? sb sI sI}", "accelerator", machine ? machine_accelerator(machine) : NULL,
-                                   "transport", machine ? (machine->vm.vsock ? "vsock" : "virtio-serial") : NULL,
-                                   "restart_needed",
-                                   machine && memcmp(&machine->resources, &sandbox->resources, sizeof(Resources)) != 0,
-                                   "running_sessions", (json_int_t)sessions_running(sandbox), "waiting_requests",
-                                   (json_int_t)requests_waiting(sandbox)));
+        json_object_update_new(summary, json_pack("{ss? ss? sb sI sI}", "accelerator",
+                                                  machine ? machine_accelerator(machine) : NULL, "transport",
+                                                  machine ? (machine->vm.vsock ? "vsock" : "virtio-serial") : NULL,
+                                                  "restart_needed", needs_restart(sandbox), "running_sessions",
+                                                  (json_int_t)sessions_running(sandbox), "waiting_requests",
+                                                  (json_int_t)requests_waiting(sandbox)));
         json_object_update_new(summary, json_pack("{sb sb}", "ask", network_is(sandbox, "ask"), "offline",
                                                   network_is(sandbox, "offline")));
         json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));

@@ -20,6 +20,7 @@ void folder_free(Folder *folder) {
         free(folder->links);
         free(folder->path);
         free(folder->home);
+        free(folder->file);
         free(folder);
 }
 
@@ -27,6 +28,7 @@ static int read_answer(json_t *answer, Folder *folder, Error *error) {
         const json_t *links = json_object_get(answer, "links");
         folder->path = xstrdup(json_string_value(json_object_get(answer, "path")));
         folder->home = xstrdup(json_string_value(json_object_get(answer, "home")));
+        folder->file = xstrdup(json_string_value(json_object_get(answer, "file")));
         folder->can_write = json_is_true(json_object_get(answer, "can_write"));
         folder->links = xcalloc(json_array_size(links) + 1, sizeof(char *));
 

@@ -12,7 +12,8 @@ typedef struct Folder {
         char *file; /* for a single file, its name: `path` is then the file's, and `fd` pins the folder that holds it */
 } Folder;
 
-/* Fails unless the owner can reach, list and enter the folder. Without `follow`, any symlink on the way is an error. */
+/* Fails unless the owner can reach, list and enter the folder, or read the regular file. Without `follow`, any symlink
+ * on the way is an error. */
 int folder_open(Host *host, const Owner *owner, const char *path, bool follow, Folder **folder, Error *error);
 void folder_free(Folder *folder);
 DEFINE_SCOPED(Folder, folder_free);

@@ -65,6 +65,9 @@ static const char *const migrations[] = {
         "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, owner INTEGER NOT NULL, name TEXT NOT NULL,"
         "  policy JSON_TEXT NOT NULL,"
         "  PRIMARY KEY (sandbox, name), FOREIGN KEY (owner, name) REFERENCES tool_servers ON DELETE CASCADE);",
+
+        /* A grant of a single file. */
+        "ALTER TABLE grants ADD COLUMN file BOOLEAN NOT NULL DEFAULT 0;",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

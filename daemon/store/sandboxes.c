@@ -47,11 +47,13 @@ int store_machine_get(Store *store, const char *sandbox, json_t **row, Error *er
 }
 
 int store_grant_put(Store *store, json_t *row, Error *error) {
-        return database_run(store,
-                            "INSERT INTO grants (id, sandbox, path, writable, workspace, session, deadline, share)"
-                            " VALUES (:id, :sandbox, :path, :writable, :workspace, :session, :deadline, :share)"
-                            " ON CONFLICT (id) DO UPDATE SET workspace = :workspace, share = :share",
-                            row, NULL, error);
+        return database_run(
+                store,
+                "INSERT INTO grants (id, sandbox, path, writable, workspace, file, session, deadline, share)"
+                " VALUES (:id, :sandbox, :path, :writable, :workspace, :file, :session, :deadline,"
+                "  :share)"
+                " ON CONFLICT (id) DO UPDATE SET workspace = :workspace, share = :share",
+                row, NULL, error);
 }
 
 int store_grant_delete(Store *store, const char *id, Error *error) {

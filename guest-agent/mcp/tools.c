@@ -33,7 +33,8 @@ const char tools_instructions[] =
         "You run in a sandbox: a virtual machine that sees only the host folders and network hosts that the user has "
         "granted. When a path of the user's is missing or read-only, call request_folder. When a connection is refused, "
         "call sandbox_status to see why, then request_network. The user decides on the host, which can take minutes. "
-        "Ask for the least that you need, give a reason, and accept a refusal. Tools named SERVER__TOOL belong to the "
+        "Secret files such as .env are hidden, and a write to a file that the host runs, such as a git hook, fails "
+        "and is put to the user. Ask for the least that you need, give a reason, and accept a refusal. Tools named SERVER__TOOL belong to the "
         "user's MCP servers and run outside the sandbox; a call may wait for the user's approval.";
 
 #define REASON_FIELD                                                                                    \
@@ -168,14 +169,16 @@ static int sandbox_status(Tools *tools, McpCall *call, const Arguments *argument
 static const Tool table[] = {
         { "request_folder", "Ask for a host folder",
           "Asks the user for a folder of the host, and waits for the answer. Once granted, it is mounted in the sandbox "
-          "at the path that it has on the host. For a file, ask for its folder." AGAIN,
+          "at the path that it has on the host. A single file can be asked for too, also one that "
+          "sandbox_status lists as hidden." AGAIN,
           folder_fields, false, request_folder },
         { "request_network", "Ask for network access",
           "Asks the user to let the sandbox connect to a host, and waits for the answer. Use it when a connection is "
           "refused, or before you need one." AGAIN,
           network_fields, false, request_network },
         { "sandbox_status", "Show what the sandbox may do",
-          "Shows, as JSON, the sandbox's host folders (grants), network rules and secrets' names, the requests that "
+          "Shows, as JSON, the sandbox's host folders (grants), the secret files in them that it cannot see "
+          "(hidden), network rules and secrets' names, the requests that "
           "wait for the user, and the connections that were refused lately (denied), with the reason and the command "
           "by which the user can allow each.",
           NULL, true, sandbox_status },

@@ -33,11 +33,22 @@ static void homes_and_places_for_keys_need_force(void **state) {
                        "/data/people/me/.cargo", "/home/other/.kube", "/srv/backup/.gnupg/private");
 }
 
+static void personal_files_need_force(void **state) {
+        static const char *const personal[] = { "/data/people/me/.netrc", "/root/.bashrc", "/home/other/.ssh/id_rsa",
+                                                "/data/people/me/.cargo/credentials.toml" };
+        for (size_t i = 0; i < N_ELEMENTS(personal); i++)
+                assert_int_equal(file_policy_check(&policy, personal[i], NULL), -EPERM);
+        assert_int_equal(file_policy_check(&policy, "/data/people/me/notes.txt", NULL), 0);
+        assert_int_equal(file_policy_check(&policy, "/data/people/me/project/.env", NULL), 0);
+        assert_int_equal(file_policy_check(&policy, "/var/lib/sbx/secrets.key", NULL), -EACCES);
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(ordinary_folders_are_allowed),
                 cmocka_unit_test(system_folders_and_our_own_are_never_shared),
                 cmocka_unit_test(homes_and_places_for_keys_need_force),
+                cmocka_unit_test(personal_files_need_force),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,10 +22,14 @@ typedef struct Walk {
         int here;
         char *rest; /* what is still to be walked */
         json_t *links;
+        int file; /* if it has ended at one, in `here` */
+        char *file_name;
 } Walk;
 
 static void walk_clear(Walk *walk) {
         fd_close(&walk->here);
+        fd_close(&walk->file);
+        free(walk->file_name);
         free(walk->rest);
         json_decref(walk->links);
 }
@@ -35,7 +39,8 @@ static int walk_error(const Walk *walk, int code, Error *error) {
         case ENOENT:
                 return error_set(error, ENOENT, "Check the path.", "%s does not exist", walk->path);
         case ENOTDIR:
-                return error_set(error, ENOTDIR, "Only folders can be shared.", "%s is not a folder", walk->path);
+                return error_set(error, ENOTDIR, "Only folders and regular files can be shared.",
+                                 "%s is not a folder or a regular file", walk->path);
         case EACCES:
         case EPERM:
                 return error_set(error, EACCES, "A sandbox can reach only what its owner can.",
@@ -59,12 +64,18 @@ static char *place_of(int fd) {
         return read_link(AT_FDCWD, entry);
 }
 
+/* For a name that is no folder. */
 static int walk_link(Walk *walk, const char *name, Error *error) {
         struct stat status;
         struct statfs file_system;
         scoped_fd link = openat(walk->here, name, PIN_FLAGS);
         if (link < 0 || fstat(link, &status) < 0 || fstatfs(link, &file_system) < 0)
                 return walk_error(walk, errno, error);
+        if (S_ISREG(status.st_mode) && !*walk->rest) {
+                walk->file = fd_move(&link);
+                walk->file_name = xstrdup(name);
+                return 0;
+        }
         if (!S_ISLNK(status.st_mode))
                 return walk_error(walk, ENOTDIR, error);
 
@@ -112,12 +123,20 @@ static int walk_all(Walk *walk, Error *error) {
         return 0;
 }
 
-/* Checks that the kernel's own walk ends at the pinned folder too. */
+static int walk_end(const Walk *walk) {
+        return walk->file >= 0 ? walk->file : walk->here;
+}
+
+static bool may(const Walk *walk, int mode) {
+        return faccessat(walk->here, walk->file_name ? walk->file_name : ".", mode, AT_EACCESS) == 0;
+}
+
+/* Checks that the kernel's own walk ends at the pinned folder or file too. */
 static int walk_confirm(const Walk *walk, const char *path, uint64_t restrictions, Error *error) {
-        struct open_how how = { .flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = restrictions };
+        struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = restrictions };
         scoped_fd fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
         struct stat pinned, found;
-        if (fd < 0 || fstat(fd, &found) < 0 || fstat(walk->here, &pinned) < 0)
+        if (fd < 0 || fstat(fd, &found) < 0 || fstat(walk_end(walk), &pinned) < 0)
                 return walk_error(walk, errno, error);
         if (pinned.st_dev != found.st_dev || pinned.st_ino != found.st_ino)
                 return error_set(error, EBUSY, "Try again.", "%s changed while it was being opened", walk->path);
@@ -135,8 +154,8 @@ static json_t *resolved_home(const char *home) {
 }
 
 static int answer(const Walk *walk, const char *home, Error *error) {
-        scoped_free char *path = place_of(walk->here);
-        if (!path || faccessat(walk->here, ".", R_OK | X_OK, AT_EACCESS) < 0)
+        scoped_free char *path = place_of(walk_end(walk));
+        if (!path || !may(walk, walk->file_name ? R_OK : R_OK | X_OK))
                 return walk_error(walk, errno, error);
         if (!text_is_utf8(path))
                 return error_set(error, EINVAL, "Rename that folder.", "%s leads to a path that is not UTF-8",
@@ -149,9 +168,9 @@ static int answer(const Walk *walk, const char *home, Error *error) {
         if (r < 0)
                 return r;
 
-        json_auto_t *message =
-                must(json_pack("{s:s, s:O, s:o, s:b}", "path", path, "links", walk->links, "home", resolved_home(home),
-                               "can_write", faccessat(walk->here, ".", W_OK, AT_EACCESS) == 0));
+        json_auto_t *message = must(json_pack("{s:s, s:O, s:o, s:b, s:s*}", "path", path, "links", walk->links, "home",
+                                              resolved_home(home), "can_write", may(walk, W_OK), "file",
+                                              walk->file_name ? strrchr(path, '/') + 1 : NULL));
         return order_send(ORDER_FD, message, walk->here, error);
 }
 
@@ -170,7 +189,12 @@ int resolve(const Owner *owner, json_t *order, Error *error) {
         if (r < 0)
                 return r;
 
-        Walk walk = { .path = path, .follow = follow, .here = -1, .rest = xstrdup(path), .links = must(json_array()) };
+        Walk walk = { .path = path,
+                      .follow = follow,
+                      .here = -1,
+                      .file = -1,
+                      .rest = xstrdup(path),
+                      .links = must(json_array()) };
         r = walk_all(&walk, error);
         if (r == 0)
                 r = answer(&walk, account ? account->pw_dir : NULL, error);

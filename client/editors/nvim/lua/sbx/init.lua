@@ -61,7 +61,10 @@ end
 local function describe_request(request)
   local kind = request.kind
   if kind == "folder" then
-    kind = request.writable and "read-write folder" or "read-only folder"
+    local noun = not request.file and "folder" or request.hidden and "hidden file" or "file"
+    kind = (request.writable and "read-write " or "read-only ") .. noun
+  elseif kind == "file" then
+    kind = "change of the protected file"
   elseif kind == "network" then
     kind = request.held and "connection to" or "network rule"
   end
@@ -76,6 +79,9 @@ local function describe_request(request)
   add("It has the private address %s", request.address)
   add("That is your own network or machine, so it needs :SbxApprove %s --lan", request.needs_lan and request.id)
   add("The agent's arguments: %s", request.arguments)
+  for line in (request.change or ""):gmatch("[^\n]+") do
+    add("| %s", line)
+  end
   add('The agent says: "%s"', request.reason)
   return lines
 end
