@@ -138,12 +138,13 @@ static int plan_drop(GrantPlan *plan, const char *path, Error *error) {
         return r;
 }
 
-static bool link_escapes(const char *link, const char *writable, const char *target) {
-        return path_within(link, writable) && !path_within(target, writable);
+/* A file may be a hidden one, so even a link that stays inside its folder could gain something. */
+static bool link_escapes(const char *link, const char *writable, const Entry *target) {
+        return path_within(link, writable) && (target->file || !path_within(target->path, writable));
 }
 
 /* The writable folder in which a guest may have made `link` so as to be given `target`, or NULL. */
-static const char *link_planted_in(const GrantPlan *plan, const char *link, const char *target) {
+static const char *link_planted_in(const GrantPlan *plan, const char *link, const Entry *target) {
         PLAN_FOREACH(entry, plan)
                 if (entry->writable && link_escapes(link, entry->path, target))
                         return entry->path;
@@ -160,10 +161,10 @@ static const char *link_planted_in(const GrantPlan *plan, const char *link, cons
 
 static int check_links(GrantPlan *plan, const Entry *entry, Error *error) {
         for (char *const *link = entry->opened ? entry->opened->links : NULL; link && *link; link++)
-                if (link_planted_in(plan, *link, entry->path))
-                        return error_set(error, EACCES, "If you mean to share that folder, name it by its real path.",
-                                         "%s is a symlink that a sandbox could have made, and it leads out to %s",
-                                         *link, entry->path);
+                if (link_planted_in(plan, *link, entry))
+                        return error_set(error, EACCES, "If you mean to share that, name it by its real path.",
+                                         "%s is a symlink that a sandbox could have made, and it leads %s %s", *link,
+                                         entry->file ? "to" : "out to", entry->path);
         return 0;
 }
 
