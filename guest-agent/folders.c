@@ -17,7 +17,7 @@
 #define UNMOUNT_TIMEOUT_MS 20000
 
 typedef struct FolderParams {
-        const char *tag, *path, *session;
+        const char *tag, *path, *session, *source;
         bool writable, in_home;
 } FolderParams;
 
@@ -72,6 +72,7 @@ static Folder *folder_new(const FolderParams *params, View *only) {
         Folder *folder = xnew(Folder), *above;
         *folder = (Folder){ .tag = xstrdup(params->tag),
                             .path = path_absolute("/", params->path),
+                            .source = xstrdup(params->source),
                             .writable = params->writable,
                             .only = only ? view_ref(only) : NULL };
         TAILQ_FOREACH(above, &folders, link)
@@ -88,6 +89,7 @@ static void folder_free(Folder *folder) {
         view_unref(folder->only);
         free(folder->tag);
         free(folder->path);
+        free(folder->source);
         free(folder);
 }
 
@@ -306,6 +308,7 @@ static const RpcField mount_fields[] = {
         { "path", RPC_PATH, RPC_REQUIRED, offsetof(FolderParams, path), "Where it appears." },
         { "writable", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, writable), "Mount it writable." },
         { "session", RPC_NAME, RPC_OPTIONAL, offsetof(FolderParams, session), "Only there. Default: everywhere." },
+        { "source", RPC_PATH, RPC_OPTIONAL, offsetof(FolderParams, source), "A folder of the guest, not a device." },
         { "in_home", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, in_home), "Its place is the user's own." },
         { 0 },
 };

@@ -44,6 +44,10 @@ int share_mount(const Folder *folder, Error *error) {
         scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         mkdir(share, 0700);
         mkdir(lifted, 0700);
+        if (folder->source)
+                return mount(folder->source, share, NULL, MS_BIND, NULL) < 0
+                               ? error_system(error, errno, "cannot bind %s", folder->source)
+                               : 0;
         int r = retry_for(DEVICE_WAIT_MS, try_mount, (void *)folder, error);
         if (r < 0)
                 return r;

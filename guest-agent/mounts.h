@@ -14,6 +14,7 @@
 typedef struct Folder {
         TAILQ_ENTRY(Folder) link;
         char *tag, *path;
+        char *source; /* for a private copy: the guest's folder that stands in for a share */
         bool writable;
         View *only; /* NULL: every view */
 } Folder;

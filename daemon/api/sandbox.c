@@ -3,6 +3,7 @@
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/rule-list.h"
+#include "daemon/core/setup/copy.h"
 
 typedef struct Configure {
         Target target;
@@ -12,6 +13,7 @@ typedef struct Configure {
 } Configure;
 
 static const RpcField mount = { .type = RPC_OBJECT, .fields = mount_fields };
+static const RpcField copy = { .type = RPC_OBJECT, .fields = copy_fields };
 static const RpcField path = { .type = RPC_PATH };
 static const RpcField variable = { .type = RPC_STRING, .min = 1, .max = LIMIT_ENV_NAME_BYTES };
 static const RpcField rule = { .type = RPC_OBJECT, .fields = rule_fields };
@@ -28,6 +30,9 @@ static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_
         { "workspace", RPC_PATH, SETTING(workspace), "A writable folder in which commands start." }, \
         { "mounts", RPC_LIST, SETTING(mounts), "More folders, each `path` and `writable`.", 0, LIMIT_GRANTS, \
           .item = &mount }, \
+        { "copies", RPC_LIST, SETTING(copies), \
+          "More private copies, each `path`, `workspace` and `sent`. The client sends their files.", 0, LIMIT_COPIES, \
+          .item = &copy }, \
         { "force", RPC_BOOL, SETTING(force), "Allow a home folder, or one that holds keys." }, \
         { "env", RPC_ENV, SETTING(env), "Variables for every new session." }, \
         { "allow", RPC_LIST, SETTING(allow), "More network rules, each as `rule.add` takes it.", 0, LIMIT_RULES, \
@@ -88,6 +93,8 @@ static const RpcField set_fields[] = {
         SETTINGS_FIELDS,
         { "no_workspace", RPC_BOOL, SETTING(no_workspace), "Take the workspace away." },
         { "remove_mounts", RPC_LIST, SETTING(remove_mounts), "Folders to take away.", 0, LIMIT_GRANTS, .item = &path },
+        { "remove_copies", RPC_LIST, SETTING(remove_copies), "Copies to forget. Their files stay on the home disk.", 0,
+          LIMIT_COPIES, .item = &path },
         { "remove_allow", RPC_LIST, SETTING(remove_allow), "Rules to take away.", 0, LIMIT_RULES, .item = &rule_text },
         { "remove_secrets", RPC_LIST, SETTING(remove_secrets), "Secrets to take away.", 0, LIMIT_SANDBOX_SECRETS,
           .item = &variable },

@@ -9,6 +9,7 @@
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/setup/copy.h"
 #include "daemon/core/setup/setup.h"
 #include "proto/units.h"
 
@@ -109,6 +110,8 @@ static void plan_clear(Plan *plan) {
 static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool creating, json_t **setup, Error *error) {
         int r = sandbox_setup_merge(sandbox->setup, &settings->setup, setup, error);
         if (r == 0)
+                r = copies_plan(sandbox, settings, *setup, error);
+        if (r == 0)
                 r = agents_check_change(sandbox, settings, *setup, error);
         if (r < 0 || (!creating && json_equal(*setup, sandbox->setup)))
                 return r;
@@ -139,6 +142,7 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         if (r < 0)
                 return r;
 
+        json_auto_t *before = json_incref(sandbox->setup);
         bool setup_changes = creating || !json_equal(plan.setup, sandbox->setup);
         if (setup_changes || values_change(sandbox, settings, plan.env)) {
                 AuditEntry entry = { "lifecycle", creating ? "create" : "set", NULL, "allow", "user" };
@@ -155,6 +159,8 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
                 network_publish(sandbox);
         if (r == 0)
                 r = grant_plan_apply(plan.grants, error);
+        if (r == 0)
+                r = copies_apply(sandbox, before, error);
         if (r == 0 && (setup_changes || settings->workspace || settings->no_workspace))
                 r = setup_apply(sandbox, owner, error);
         if (r < 0)
@@ -218,8 +224,9 @@ int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ep
 
         char id[ID_SIZE], invented[LIMIT_NAME_BYTES + 1];
         random_hex(id, sizeof(id));
+        const char *copied = json_get_string(json_array_get(settings->copies, 0), "path");
         if (!name)
-                name_invent(daemon, owner->uid, settings->workspace, invented);
+                name_invent(daemon, owner->uid, settings->workspace ? settings->workspace : copied, invented);
 
         const Resources *defaults = &daemon->config->defaults;
         json_auto_t *row = json_pack("{ss sI ss sI sb s{} sI sI sI}", "id", id, "owner", (json_int_t)owner->uid, "name",

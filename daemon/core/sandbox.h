@@ -57,7 +57,7 @@ struct Sandbox {
 typedef struct SandboxSettings {
         const char *workspace;
         bool no_workspace;
-        json_t *mounts, *remove_mounts;
+        json_t *mounts, *remove_mounts, *copies, *remove_copies;
         bool force;
         json_t *env, *remove_env;
         const char *label;

@@ -11,6 +11,7 @@
 #include "daemon/core/network.h"
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
+#include "daemon/core/setup/copy.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
@@ -159,8 +160,7 @@ static json_t *guest_env(const Sandbox *sandbox, const SessionSpec *spec, const 
 }
 
 static json_t *guest_params(const Sandbox *sandbox, const SessionSpec *spec, const Launch *launch) {
-        const Grant *workspace = grant_workspace(sandbox);
-        const char *cwd = spec->cwd ? spec->cwd : workspace ? workspace->path : NULL;
+        const char *cwd = spec->cwd ? spec->cwd : workspace_path(sandbox);
         return json_pack(
                 "{so sO* so ss* sb sI sI sb ss* so* sb}", "id", json_session_id(sandbox->last_session + 1), "command",
                 spec->agent ? launch->wrapped : spec->command, "env", guest_env(sandbox, spec, launch), "cwd", cwd,
@@ -207,6 +207,8 @@ int session_start(Sandbox *sandbox, const Caller *caller, const SessionSpec *spe
         /* First, so that nothing is built for an agent that could not work. */
         scoped_launch launch = { 0 };
         int r = spec->agent ? launch_prepare(sandbox, caller, spec->agent, spec->command, &launch, error) : 0;
+        if (r == 0 && !spec->cwd)
+                r = copies_check_workspace(sandbox, error);
         if (r == 0)
                 r = sandbox_start(sandbox, caller, error);
         if (r < 0)

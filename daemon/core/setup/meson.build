@@ -1,1 +1,1 @@
-core_sources += files('cache.c', 'setup.c')
+core_sources += files('cache.c', 'copy.c', 'setup.c')

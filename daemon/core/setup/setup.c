@@ -4,6 +4,7 @@
 
 #include "daemon/core/grant.h"
 #include "daemon/core/setup/cache.h"
+#include "daemon/core/setup/copy.h"
 
 #define LOCAL_HINT "Give a name such as node_modules, or a path in the workspace such as ./build or packages/*/dist."
 
@@ -49,12 +50,16 @@ int setup_check(const json_t *setup, Error *error) {
 }
 
 int setup_tell_guest(Machine *machine, Error *error) {
+        int r = copies_tell_guest(machine, error);
+        if (r < 0)
+                return r;
+
         const Grant *workspace = grant_workspace(machine->sandbox);
         json_t *local = json_object_get(machine->sandbox->setup, "local");
         bool needed = workspace && json_array_size(local) > 0;
-        int r = guest_call(machine, "guest.configure",
-                           json_pack("{ss* sO}", "workspace", workspace ? workspace->path : NULL, "local", local),
-                           3 * GUEST_TIMEOUT_MS, NULL, error);
+        r = guest_call(machine, "guest.configure",
+                       json_pack("{ss* sO}", "workspace", workspace ? workspace->path : NULL, "local", local),
+                       3 * GUEST_TIMEOUT_MS, NULL, error);
         /* A VM that an older sbxd started does not know the method. */
         return r == -EIO && !needed ? 0 : r;
 }
