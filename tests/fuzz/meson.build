@@ -4,8 +4,10 @@ fuzzers = [
         ['echo', [], [gate_credentials, gate_head]],
         ['forward', [], [broker]],
         ['http', [], [gate_http]],
+        ['mcp', [], [broker]],
         ['request', [], [gate_credentials, gate_head]],
         ['sniff', gate_sniff_sources, [proto]],
+        ['toml', [], [mcp_client_parts]],
 ]
 
 fuzz_targets = []

@@ -112,8 +112,10 @@ int refusal_explain(const json_t *refusal, const json_t *mask, Error *error) {
 }
 
 void text_mask(char *text, const json_t *mask) {
+        if (json_array_size(mask) == 0)
+                return;
         /* Searched in a copy, so that one secret inside another does not hide the longer. */
-        scoped_free char *original = json_array_size(mask) > 0 ? xstrdup(text) : NULL;
+        scoped_free char *original = must(strdup(text));
         for (size_t i = 0; i < json_array_size(mask); i++) {
                 const char *secret = json_string_value(json_array_get(mask, i));
                 size_t length = secret ? strlen(secret) : 0;
