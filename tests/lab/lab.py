@@ -21,7 +21,7 @@ SETTINGS = "/etc/sbx/sbxd.yaml"
 PORT = 2222
 TIMEOUT = 600
 # Most of these only save time.
-UNUSED_UNITS = ["user@.service", "getty.target", "modprobe@.service", "e2scrub_reap.service", "timers.target",
+UNUSED_UNITS = ["getty.target", "modprobe@.service", "e2scrub_reap.service", "timers.target",
                 "systemd-binfmt.service", "systemd-journal-flush.service", "systemd-pstore.service",
                 "dev-hugepages.mount", "dev-mqueue.mount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount"]
 LIBVIRTD_UNITS = ["libvirtd.service", "libvirtd.socket", "libvirtd-ro.socket", "libvirtd-admin.socket",
