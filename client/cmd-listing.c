@@ -153,6 +153,15 @@ static void print_secrets(const json_t *secrets) {
         print_section("Secrets", table);
 }
 
+static void print_servers(const json_t *servers) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *server;
+        json_array_foreach(servers, i, server)
+                table_add(table, text_of(server, "name"), text_of(server, "problem"), NULL);
+        print_section("MCP servers", table);
+}
+
 static void print_env(json_t *env) {
         json_auto_t *table = json_array();
         const char *name;
@@ -192,6 +201,7 @@ static int command_show(Invocation *invocation, Error *error) {
         print_grants(json_object_get(sandbox, "grants"));
         print_rules(json_object_get(sandbox, "rules"));
         print_secrets(json_object_get(sandbox, "secrets"));
+        print_servers(json_object_get(sandbox, "servers"));
         print_env(json_object_get(sandbox, "env"));
         print_sessions(json_object_get(sandbox, "sessions"));
         return 0;
@@ -202,7 +212,7 @@ const Command listing_commands[] = {
         { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
           "List your sandboxes." },
         { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
-          "Show a sandbox's state, disks, folders, rules, secrets and sessions." },
+          "Show a sandbox's state, disks, folders, rules, secrets, MCP servers and sessions." },
         { 0 },
 };
 /* clang-format on */

@@ -37,6 +37,11 @@ static void put_secret(const json_t *name) {
         put("", json_string_value(name));
 }
 
+static void put_server(const json_t *server) {
+        put("", json_get_string(server, "name"));
+        put(": ", json_get_string(server, "problem"));
+}
+
 static void put_request(const json_t *request) {
         put("", json_get_string(request, "kind"));
         put(" ", json_get_string(request, "target"));
@@ -72,6 +77,7 @@ void status_print(const json_t *status) {
         printf("Network: %s\n", network_mode(status));
         put_list("Rules", json_object_get(status, "rules"), put_rule);
         put_list("Secrets", json_object_get(status, "secrets"), put_secret);
+        put_list("MCP servers", json_object_get(status, "servers"), put_server);
         put_list("Refused lately", json_object_get(status, "denied"), put_refusal);
         put_list("Waiting requests", json_object_get(status, "requests"), put_request);
 }

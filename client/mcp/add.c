@@ -87,6 +87,8 @@ static int variable_read(const char *given, Input *input, json_t *params, Error 
         if (!env_name_is_valid(name))
                 return error_usage(error, NULL,
                                    "--env: a name has only letters, digits and '_', and starts with no digit");
+        if (!value)
+                json_array_append_new(json_object_get(params, "masked"), json_string(name));
         int r = value ? 0 : input_next(input, name, &value, error);
         return r < 0 ? r : json_object_set_new(json_object_get(params, "env"), name, json_string(value));
 }
@@ -154,9 +156,9 @@ static void say_added(const json_t *server) {
 
 int command_mcp_add(Invocation *invocation, Error *error) {
         json_auto_t *server = NULL;
-        json_auto_t *params = json_pack("{ss ss* sb so s{} s{}}", "name", invocation->operands[0], "url",
+        json_auto_t *params = json_pack("{ss ss* sb so s{} s[] s{}}", "name", invocation->operands[0], "url",
                                         option_value(invocation, "url"), "oauth", option_given(invocation, "oauth"),
-                                        "secrets", option_values(invocation, "secret"), "env", "headers");
+                                        "secrets", option_values(invocation, "secret"), "env", "masked", "headers");
         policy_from_options(invocation, params);
         int r = check_usage(invocation, error);
         if (r == 0 && invocation->words)

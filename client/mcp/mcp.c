@@ -76,7 +76,8 @@ static void add_tool_row(json_t *table, const json_t *tool) {
                 length--;
         scoped_free char *line = xasprintf("%.*s%s", length, whole, whole[length] ? "..." : "");
         table_add(table, text_of(tool, "name"),
-                  json_is_false(json_object_get(tool, "offered")) ? "bad name" : text_of(tool, "decision"), line, NULL);
+                  json_is_false(json_object_get(tool, "offered")) ? "not offered" : text_of(tool, "decision"), line,
+                  NULL);
 }
 
 static int command_mcp_tools(Invocation *invocation, Error *error) {

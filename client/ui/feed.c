@@ -46,7 +46,6 @@ void feed_clear(Feed *feed) {
         json_decref(feed->requests);
         json_decref(feed->log);
         json_decref(feed->detail);
-        json_decref(feed->servers);
         free(feed->selected);
         *feed = (Feed){ 0 };
 }
@@ -75,8 +74,7 @@ const json_t *feed_detail(const Feed *feed) {
 void feed_select(Feed *feed, const char *name) {
         scoped_free char *before = feed->selected;
         feed->selected = xstrdup(name);
-        json_decref(ptr_move(&feed->servers));
-        feed->queries[TOPIC_DETAIL] = feed->queries[TOPIC_SERVERS] = (Query){ .stale = true };
+        feed->queries[TOPIC_DETAIL] = (Query){ .stale = true };
         /* A list that is under way could be from before the sandbox was made. */
         if (name && feed_position(feed) == json_array_size(feed->sandboxes))
                 feed->queries[TOPIC_SANDBOXES] = (Query){ .stale = true };
@@ -135,23 +133,13 @@ static void take_sandboxes(Feed *feed, json_t *sandboxes) {
                 feed_select(feed, json_get_string(json_array_get(sandboxes, MIN(before, count - 1)), "name"));
 }
 
-static bool is_about_selected(Topic topic) {
-        return topic == TOPIC_DETAIL || topic == TOPIC_SERVERS;
-}
-
-static void take_selected(Feed *feed, Topic topic, json_t *result) {
-        replace(topic == TOPIC_DETAIL ? &feed->detail : &feed->servers, result);
-        if (feed_detail(feed))
-                json_object_set(feed->detail, "servers", feed->servers);
-}
-
 static void take_answer(Feed *feed, Topic topic, json_t *result) {
         if (topic == TOPIC_REQUESTS)
                 take_requests(feed, result);
         else if (topic == TOPIC_SANDBOXES)
                 take_sandboxes(feed, result);
-        else if (is_about_selected(topic))
-                take_selected(feed, topic, result);
+        else if (topic == TOPIC_DETAIL)
+                replace(&feed->detail, result);
         else if (feed->seeking)
                 take_probe(feed, result);
         else
@@ -176,10 +164,9 @@ static void take_message(Feed *feed, const json_t *message) {
 }
 
 static int ask_about(Feed *feed, Topic topic) {
-        static const char *const methods[] = { "request.list", "sandbox.list", "sandbox.get", "mcp.list",
-                                               "audit.list" };
+        static const char *const methods[] = { "request.list", "sandbox.list", "sandbox.get", "audit.list" };
         json_t *params = NULL;
-        if (is_about_selected(topic))
+        if (topic == TOPIC_DETAIL)
                 params = json_pack("{ss}", "sandbox", feed->selected);
         else if (topic == TOPIC_LOG && feed->seeking)
                 params = json_pack("{sI si}", "after", (json_int_t)log_probe(feed), "limit", 1);
@@ -192,7 +179,7 @@ static int ask_about(Feed *feed, Topic topic) {
 
 static uint64_t due_at(const Feed *feed, Topic topic) {
         const Query *query = &feed->queries[topic];
-        bool wanted = query->stale && !query->id && (!is_about_selected(topic) || feed->selected);
+        bool wanted = query->stale && !query->id && (topic != TOPIC_DETAIL || feed->selected);
         return wanted ? query->asked_at + ASK_AGAIN_MS : UINT64_MAX;
 }
 

@@ -9,7 +9,6 @@ typedef enum Topic {
         TOPIC_REQUESTS,
         TOPIC_SANDBOXES,
         TOPIC_DETAIL,
-        TOPIC_SERVERS,
         TOPIC_LOG,
         TOPIC_COUNT,
 } Topic;
@@ -25,7 +24,7 @@ typedef struct Feed {
         bool loaded; /* the sandboxes have been listed on this connection */
         json_t *sandboxes, *requests, *log;
         char *selected; /* the name of a listed sandbox, or of one that is about to be; NULL if there is none */
-        json_t *detail, *servers;
+        json_t *detail;
         bool has_new_request; /* for the caller to clear */
         Error problem;        /* why the copy is out of date, if `code` is set */
 
@@ -45,6 +44,6 @@ bool feed_is_stuck(const Feed *feed);
 
 void feed_select(Feed *feed, const char *name);
 size_t feed_position(const Feed *feed); /* of the selected sandbox */
-/* The selected sandbox as sandbox.get describes it, with mcp.list's as "servers"; or NULL while that is not known. */
+/* The selected sandbox as sandbox.get describes it, or NULL while that is not known. */
 const json_t *feed_detail(const Feed *feed);
 json_t *feed_request(const Feed *feed, const char *id);

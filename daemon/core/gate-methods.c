@@ -12,6 +12,7 @@
 #include "daemon/core/tool/call.h"
 #include "daemon/core/tool/job.h"
 #include "daemon/core/tool/listing.h"
+#include "daemon/core/tool/registry.h"
 #include "proto/rule.h"
 
 #define STATUS_RULES_BYTES (32 * KIB)
@@ -85,8 +86,12 @@ static json_t *network_status(const Sandbox *sandbox) {
 static int sandbox_status(RpcCall *call, const void *params, json_t **result, Error *error) {
         const Sandbox *sandbox = ((Machine *)rpc_call_userdata(call))->sandbox;
         uint64_t session = session_id_parse(((const Status *)params)->session);
-        json_t *grants = json_array(), *requests = json_array();
+        json_t *servers = NULL;
+        int r = tool_servers_summarise(sandbox, &servers, error);
+        if (r < 0)
+                return r;
 
+        json_t *grants = json_array(), *requests = json_array();
         const Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
                 if (grant_is_visible(grant, session))
@@ -101,6 +106,7 @@ static int sandbox_status(RpcCall *call, const void *params, json_t **result, Er
 
         *result = json_pack("{ss so so}", "name", sandbox->name, "grants", grants, "requests", requests);
         json_object_update_new(*result, network_status(sandbox));
+        json_object_set_new(*result, "servers", servers);
         return 0;
 }
 

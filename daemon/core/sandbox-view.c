@@ -8,6 +8,7 @@
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
+#include "daemon/core/tool/registry.h"
 
 static const char *const state_names[] = {
         [SANDBOX_STOPPED] = "stopped",
@@ -59,8 +60,11 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
 
 int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
         DisksUsage usage = off_loop(disks_usage(sandbox->daemon->host, sandbox->id));
+        json_auto_t *servers = NULL;
         json_t *sessions = NULL;
-        int r = session_list(sandbox, &sessions, error);
+        int r = tool_servers_summarise(sandbox, &servers, error);
+        if (r == 0)
+                r = session_list(sandbox, &sessions, error);
         if (r < 0)
                 return r;
 
@@ -70,6 +74,7 @@ int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
                                json_pack("{sO so so so so}", "env", sandbox->env, "grants", grant_list(sandbox),
                                          "rules", network_describe_rules(sandbox), "secrets",
                                          secrets_describe_given(sandbox), "sessions", sessions));
+        json_object_set(*description, "servers", servers);
         images_describe_sandbox(sandbox, usage, *description);
         return 0;
 }

@@ -175,9 +175,9 @@ static const Tool table[] = {
           "refused, or before you need one." AGAIN,
           network_fields, false, request_network },
         { "sandbox_status", "Show what the sandbox may do",
-          "Shows, as JSON, the sandbox's host folders (grants), network rules and secrets' names, the requests that "
-          "wait for the user, and the connections that were refused lately (denied), with the reason and the command "
-          "by which the user can allow each.",
+          "Shows, as JSON, the sandbox's host folders (grants), network rules, secrets' names and MCP servers, the "
+          "requests that wait for the user, and the connections that were refused lately (denied), with the reason and "
+          "the command by which the user can allow each.",
           NULL, true, sandbox_status },
 };
 

@@ -171,6 +171,8 @@ def test_a_server_is_its_owners_alone_and_its_tokens_are_stored_sealed(netdaemon
     assert (decisions["pid"], decisions["crash"], decisions["hang"]) == ("allow", "deny", "ask")
     assert not any(token.encode() in file.read_bytes() for file in netdaemon.state_dir.glob("sbxd.db*"))
 
+    assert "not in env" in refusal(netuser, "mcp.add", name="s", command=["/bin/true"], masked=["ABSENT"]).message
+
     assert call(bob, "mcp.list") == []
     assert refusal(bob, "mcp.tools", name=server.name).kind == "not_found"
     assert refusal(bob, "mcp.enable", name=server.name, sandbox=make_netbox(user=bob, start=False).name).kind == \
@@ -286,8 +288,10 @@ def everything_url():
         with socket.socket() as sock:
             return sock.connect_ex(("127.0.0.1", port)) == 0
 
-    command = [*EVERYTHING, "streamableHttp"]
-    with subprocess.Popen(command, env={"PORT": str(port)}, stdout=subprocess.DEVNULL) as server:
+    # Debian 12 has Node 18, which needs an option for the global `crypto` that the HTTP transport uses.
+    old = subprocess.check_output([EVERYTHING[0], "--version"]).startswith(b"v18.")
+    env = {"PORT": str(port), "NODE_OPTIONS": "--experimental-global-webcrypto" if old else ""}
+    with subprocess.Popen([*EVERYTHING, "streamableHttp"], env=env, stdout=subprocess.DEVNULL) as server:
         try:
             wait_for(listens)
             yield f"http://127.0.0.1:{port}/mcp"
@@ -334,14 +338,16 @@ def test_the_sdk_uses_server_everything_with_one_tool_allowed_one_denied_and_one
 
 
 def test_a_server_that_prints_its_variables_does_not_reveal_its_tokens(netuser, netbox, connect):
-    token, secret = secrets.token_hex(16), secrets.token_hex(16)
+    token, secret, typed = (secrets.token_hex(16) for _ in range(3))
     call(netuser, "secret.set", name="VAULTED", value=secret, hosts=["api.test"])
-    call(netuser, "mcp.add", name="e", command=[*EVERYTHING, "stdio"], env={"API_TOKEN": token, "MODE": "production"},
-         secrets=["VAULTED"], allow=["get-env"])
+    netuser.ctl("mcp", "add", "e", "--env", f"API_TOKEN={token}", "--env", "MODE=production", "--env", "DATABASE",
+                "--secret", "VAULTED", "--allow", "get-env", "--", *EVERYTHING, "stdio", input=typed)
     call(netuser, "mcp.enable", sandbox=netbox.name, name="e")
     text = connect().call("e__get-env")
-    assert json.loads(text)["MODE"] == "production" and {"API_TOKEN", "VAULTED"} <= json.loads(text).keys()
-    assert token not in text and secret not in text
+    variables = json.loads(text)
+    assert variables["MODE"] == "production"
+    assert [variables[name] for name in ("API_TOKEN", "VAULTED", "DATABASE")] == 3 * ["*" * 32]
+    assert not any(value in text for value in (token, secret, typed))
 
 
 # With servers of our own
@@ -351,7 +357,7 @@ def test_an_agent_sees_only_what_is_enabled_and_hears_of_each_change(netuser, ne
     agent, server = connect(stateless), Local(netuser, allow=["*"]).enable(make_netbox(start=False))
     assert list(agent.tools()) == OWN_TOOLS
     assert agent.answer(agent.start(server.tool("pid")))["error"]["code"] == -32602
-    assert server.notes.read_text() == ""
+    assert server.notes.read_text() == "" and json.loads(agent.call("sandbox_status"))["servers"] == []
 
     server.enable(netbox)
     agent.await_tools(lambda tools: server.tool("grow") in tools)
@@ -454,6 +460,11 @@ def test_an_account_says_when_it_is_not_connected_and_is_refreshed_once(netdaemo
     call(netuser, "mcp.enable", sandbox=netbox.name, name="crm")
     assert "sbxctl mcp login crm" in agent.tools()["unavailable_servers"]["description"]
     assert "sbxctl mcp login crm" in agent.call("crm__whoami", failed=True)
+    problem = "the account for 'crm' is not connected"
+    assert json.loads(agent.call("sandbox_status"))["servers"] == netbox.show()["servers"] == \
+        [{"name": "crm", "connected": False, "problem": problem}]
+    assert f"MCP servers:\n  crm: {problem}\n" in netbox.sh("sbx-agent status").stdout
+    assert f"MCP servers:\n  crm  {problem}\n" in netuser.ctl("show", netbox.name).stdout
 
     account.login(netuser, "crm")
     assert "unavailable_servers" not in agent.await_tools(lambda tools: "crm__whoami" in tools)

@@ -102,6 +102,9 @@ int tool_spec_check(const ToolServerSpec *spec, Error *error) {
         if (json_dumpb(whole, NULL, 0, JSON_COMPACT) > LIMIT_TOOL_SERVER_BYTES)
                 return error_set(error, EDQUOT, NULL, "the definition of a server can have at most %d bytes",
                                  LIMIT_TOOL_SERVER_BYTES);
+        for (size_t i = 0; i < json_array_size(spec->masked); i++)
+                if (!json_object_get(spec->env, json_string_value(json_array_get(spec->masked, i))))
+                        return error_set(error, EINVAL, NULL, "masked names a variable that is not in env");
         int r = tool_server_name_check(spec->name, error);
         return r < 0 ? r : spec->url ? remote_check(spec, error) : local_check(spec, error);
 }
@@ -155,5 +158,5 @@ bool tool_variable_is_secret(const char *name) {
         for (size_t i = 0; i < N_ELEMENTS(words); i++)
                 if (strcasestr(name, words[i]))
                         return true;
-        return false;
+        return ends_with(name, "_PAT");
 }

@@ -5,7 +5,7 @@
 
 typedef struct ToolServerSpec {
         const char *name, *url;
-        json_t *command, *env, *secrets, *headers;
+        json_t *command, *env, *masked, *secrets, *headers;
         struct {
                 const char *name, *secret;
         } header;

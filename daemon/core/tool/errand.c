@@ -38,7 +38,8 @@ static int secret_fetch(Errand *errand, const char *name, char **value, Error *e
                                               tool_server_secret(errand->daemon, errand->server, name), value, error);
 }
 
-static int local_prepare(Errand *errand, json_t *given, json_t *launch, Error *error) {
+static int local_prepare(Errand *errand, const json_t *content, json_t *launch, Error *error) {
+        json_t *given = json_object_get(content, "env"), *masked = json_object_get(content, "masked");
         json_t *command = tool_server_member(errand->server, "command"), *env = json_object(), *value;
         json_object_update_new(launch, json_pack("{sO so}", "command", command, "env", env));
         const char *name;
@@ -47,6 +48,8 @@ static int local_prepare(Errand *errand, json_t *given, json_t *launch, Error *e
                 if (tool_variable_is_secret(name))
                         mask_add(launch, json_string_value(value));
         }
+        for (size_t i = 0; i < json_array_size(masked); i++)
+                mask_add(launch, json_get_string(given, json_string_value(json_array_get(masked, i))));
 
         const json_t *secrets = tool_server_member(errand->server, "secrets");
         for (size_t i = 0; i < json_array_size(secrets); i++) {
@@ -103,7 +106,7 @@ static int launch_prepare(Errand *errand, json_t *launch, Error *error) {
                 return r;
         return tool_server_member(errand->server, "url")
                        ? remote_prepare(errand, json_object_get(content, "headers"), launch, error)
-                       : local_prepare(errand, json_object_get(content, "env"), launch, error);
+                       : local_prepare(errand, content, launch, error);
 }
 
 /* Waiting for credentials takes time, and those of a server that replaced this one must not go to the old URL. */

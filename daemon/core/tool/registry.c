@@ -49,6 +49,17 @@ int tool_server_list(Daemon *daemon, uid_t owner, const Sandbox *sandbox, json_t
         return 0;
 }
 
+int tool_servers_summarise(const Sandbox *sandbox, json_t **list, Error *error) {
+        json_auto_t *servers = NULL;
+        int r = store_tool_use_list(sandbox->daemon->store, sandbox->id, NULL, &servers, error);
+        if (r < 0)
+                return r;
+        *list = json_array();
+        for (size_t i = 0; i < json_array_size(servers); i++)
+                json_array_append_new(*list, tool_server_summarise(sandbox->daemon, json_array_get(servers, i)));
+        return 0;
+}
+
 static size_t listed_size(const json_t *server) {
         return json_dumpb(json_object_get(server, "definition"), NULL, 0, JSON_COMPACT) +
                json_dumpb(json_object_get(server, "policy"), NULL, 0, JSON_COMPACT);
@@ -116,7 +127,8 @@ int tool_server_add(Daemon *daemon, const Owner *owner, const ToolServerSpec *sp
                 return r;
         }
 
-        json_auto_t *content = json_pack("{sO* sO* sO*}", "env", spec->env, "headers", spec->headers, "places", places);
+        json_auto_t *content = json_pack("{sO* sO* sO* sO*}", "env", spec->env, "masked", spec->masked, "headers",
+                                         spec->headers, "places", places);
         json_auto_t *server = json_pack("{sI ss so sO sn}", "owner", (json_int_t)owner->uid, "name", spec->name,
                                         "definition", tool_spec_definition(spec), "policy", policy, "login");
         json_object_set_new(server, "sealed", tool_server_seal(daemon, server, "sealed", content));

@@ -18,5 +18,7 @@ int tool_server_replace(Daemon *daemon, json_t *server, json_t **description, Er
 
 /* `sandbox` may be NULL for all of the owner's. */
 int tool_server_list(Daemon *daemon, uid_t owner, const Sandbox *sandbox, json_t **list, Error *error);
+/* The `name`, `connected` and `problem` of each that is enabled, which its agent may know too. */
+int tool_servers_summarise(const Sandbox *sandbox, json_t **list, Error *error);
 /* Stops the servers that ran for a sandbox, in the background. */
 void tool_servers_settle(Sandbox *sandbox);

@@ -42,18 +42,23 @@ ToolDecision tool_server_judge(const json_t *server, const char *tool) {
         return tool_judge(json_object_get(server, "policy"), json_object_get(server, "sandbox_policy"), tool);
 }
 
+json_t *tool_server_summarise(Daemon *daemon, const json_t *server) {
+        Error problem;
+        bool connected = tool_server_check_connected(daemon, server, &problem) == 0;
+        return json_pack("{ss sb ss?}", "name", tool_server_name(server), "connected", connected, "problem",
+                         connected ? NULL : problem.message);
+}
+
 json_t *tool_server_describe(Daemon *daemon, const json_t *server) {
         json_auto_t *users = NULL;
         json_t *names = json_array();
-        Error problem;
-        store_tool_user_list(daemon->store, owner_of(server), tool_server_name(server), &users, &problem);
+        store_tool_user_list(daemon->store, owner_of(server), tool_server_name(server), &users, &(Error){ 0 });
         for (size_t i = 0; i < json_array_size(users); i++)
                 json_array_append(names, json_object_get(json_array_get(users, i), "name"));
 
-        bool connected = tool_server_check_connected(daemon, server, &problem) == 0;
-        json_t *description = json_pack("{ss sb ss? so sO*}", "name", tool_server_name(server), "connected", connected,
-                                        "problem", connected ? NULL : problem.message, "sandboxes", names,
-                                        "sandbox_policy", json_object_get(server, "sandbox_policy"));
+        json_t *description = tool_server_summarise(daemon, server);
+        json_object_set_new(description, "sandboxes", names);
+        json_object_set(description, "sandbox_policy", json_object_get(server, "sandbox_policy"));
         json_object_update(description, json_object_get(server, "definition"));
         json_object_update(description, json_object_get(server, "policy"));
         return description;

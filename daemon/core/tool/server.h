@@ -4,7 +4,7 @@
  *   revision        changes whenever open calls and running instances must end
  *   definition      see tool_spec_definition()
  *   policy          see policy.h
- *   sealed          {"env", "headers", "places"}; cover.h has the places
+ *   sealed          {"env", "masked", "headers", "places"}; cover.h has the places
  *   login           null, or sealed {"oauth", "access_token", "expires_ms"}
  *   sandbox         an id; this and the next only in a row that was read for a sandbox
  *   sandbox_policy  see policy.h */
@@ -20,6 +20,7 @@ int tool_server_get_enabled(const Sandbox *sandbox, const char *name, json_t **s
 const char *tool_server_name(const json_t *server);
 json_t *tool_server_member(const json_t *server, const char *key); /* of its definition */
 ToolDecision tool_server_judge(const json_t *server, const char *tool);
+json_t *tool_server_summarise(Daemon *daemon, const json_t *server);
 json_t *tool_server_describe(Daemon *daemon, const json_t *server);
 
 /* `column` is "sealed" or "login". */
