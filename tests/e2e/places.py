@@ -107,7 +107,7 @@ class Desktop(Programs):
     def prompts(self, text):
         """Each that dunst has been sent with this text: its `id`, `buttons`, and all that dunst says of it."""
         return [{"id": re.search(r"^\tid: (\d+)", block, re.MULTILINE)[1], "text": block,
-                 "buttons": set(re.findall(r'^\t\t"(.*)": "', block, re.MULTILINE))}
+                 "seen": time.monotonic(), "buttons": set(re.findall(r'^\t\t"(.*)": "', block, re.MULTILINE))}
                 for block in re.findall(r"^{\n.*?^}\n", self.log("dunst.log"), re.MULTILINE | re.DOTALL)
                 if text in block]
 
@@ -118,8 +118,8 @@ class Desktop(Programs):
         wait_for(lambda: int(self.run("dunstctl", "count", "displayed").stdout) == count)
 
     def press(self, prompt, key, after=QUIET_SECONDS * 1.5):
-        """Through dunst's own menu."""
-        time.sleep(after)
+        """Through dunst's own menu, once the prompt is `after` seconds old."""
+        time.sleep(max(0, prompt["seen"] + after - time.monotonic()))
         self.user.write(self.folder / "choice", f"[{prompt['id']},{key}]\n")
         self.run("dunstctl", "context")
 

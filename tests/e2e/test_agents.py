@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from conftest import daemon_factory
-from harness import RpcError, wait_for
+from harness import SOURCE, RpcError, wait_for
 from models import Anthropic, Call, Google, OpenAI
 
 SLOW = 400
@@ -235,13 +235,17 @@ def test_claude_code(user, origins):
     assert NOTE in json.dumps(model.turns[0])
     assert {request.headers["x-api-key"] for request in api.requests} == {key}
 
+    server = user.write(user.mkdir() / "server.py", (SOURCE / "tests/e2e/gateway_server.py").read_text())
+    user.ctl("mcp", "add", "lab", "--", "/usr/bin/python3", server, "/dev/null")
+    user.ctl("mcp", "enable", "box", "lab", "--allow", "large")
     gateway = origins.https(model, GATEWAY)
-    model.play("Through the gateway.")
+    model.play(Call("mcp__sbx__lab__large", {"count": 2}), "Through the gateway.")
     configure(user, f"gateways: {{claude: '{gateway.url}/anthropic'}}")
     user.write(workspace / ".claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": api.url}}))
     assert "Through the gateway." in user.ctl("run", "claude", "-n", "box", "--", "-p", "Again", timeout=SLOW).stdout
     assert gateway.requests[-1].target.startswith("/anthropic/v1/messages")
     assert gateway.requests[-1].headers["x-api-key"] == key
+    assert json.dumps('"é€' * 2) in model.results[0]
 
 
 @pytest.fixture(scope="module")

@@ -189,6 +189,27 @@ def test_what_needs_a_closer_look_can_only_be_denied_and_a_fourth_prompt_waits(b
     desktop.await_count(0)
 
 
+def test_a_private_address_has_no_button_and_takes_a_key_of_its_own(box, desktop, terminals, origins):
+    origin, dashboard = origins.http(), terminals()
+    with box.user.rpc() as rpc:
+        rpc.call("sandbox.set", sandbox=box.name, ask=True)
+        first = ask(box, f"curl -s {origin.url}")
+        rpc.call("request.answer", id=first["id"], decision="allow")
+        (second,) = wait_for(lambda: waiting(box))
+        assert desktop.prompt(f"approve {second['id']} --lan")["buttons"] == {"deny"}
+
+        dashboard.open(box.workspace)
+        dashboard.see("request waits")
+        dashboard.press("Tab")
+        dashboard.see(origin.address, "l allow a private address")
+        dashboard.press("a", "Enter", "l")
+        dashboard.see("a once")
+        assert waiting(box) == [second] and origin.connections == 0
+        dashboard.press("a", "Enter")
+        wait_for(lambda: origin.requests)
+        rpc.call("sandbox.set", sandbox=box.name, ask=False)
+
+
 def test_a_desktop_without_buttons_shows_the_command_and_a_new_server_gets_the_prompt_again(box, desktop):
     request = ask_folder(box, "--rw", "--reason", "<b>")
     desktop.prompt(request["id"])

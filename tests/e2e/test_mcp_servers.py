@@ -197,10 +197,16 @@ def test_a_result_that_does_not_fit_fails_only_its_call(server):
     assert server.call("raw", text='{"jsonrpc":"2.0","id":ID,"result":{"content":[{"text":"\\u0000"}]}}\n') == "\ufffd"
 
 
-@pytest.mark.parametrize("words", [("2024-11-05",), ("2025-03-26", "touchy"), ("2025-06-18", "deaf"),
-                                   (STATELESS, "slow")], ids="-".join)
-def test_the_era_is_found_however_the_server_takes_the_probe(make_instance, script, words):
-    assert make_instance(command=command(script, *words)).call("echo", text="hello") == "hello"
+def test_the_era_is_found_however_the_server_takes_the_probe(make_instance, script):
+    """All at once, since two of them sit the probe out."""
+    kinds = [("2024-11-05",), ("2025-03-26", "touchy"), ("2025-06-18", "deaf"), (STATELESS, "slow")]
+    calls = {words: make_instance(command=command(script, *words)).begin("mcp.call", name="echo",
+                                                                         arguments={"text": "hello"})
+             for words in kinds}
+    for words, connection in calls.items():
+        with connection:
+            answer = connection.read()
+        assert "result" in answer and answer["result"]["result"]["content"][0]["text"] == "hello", (words, answer)
 
 
 def test_a_server_that_cannot_be_used_says_why(make_instance, script):

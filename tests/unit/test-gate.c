@@ -53,7 +53,11 @@ static void on_notified(RpcPeer *peer, const char *method, json_t *params) {
 }
 
 static const RpcField request_fields[] = { { "path", RPC_PATH }, { 0 } };
-static const RpcMethod methods[] = { { "folder.request", hold_request, request_fields, sizeof(char *) }, { 0 } };
+static const RpcMethod methods[] = {
+        { "folder.request", hold_request, request_fields, sizeof(char *) },
+        { "request.answer", hold_request, request_fields, sizeof(char *) }, /* which only the gate keeps a guest from */
+        { 0 },
+};
 static const RpcMethod *const tables[] = { methods, NULL };
 static const RpcPeerSpec peer_spec = { .tables = tables, .notified = on_notified };
 
@@ -162,10 +166,11 @@ static size_t guest_unread(void) {
 static void only_checked_calls_of_the_guest_reach_sbxd(void **state) {
         request("relative");
         rpc_call(world.agent, "guest.call", NULL, -1, 0, on_done, NULL);
+        rpc_call(world.agent, "request.answer", json_pack("{ss}", "path", "/own"), -1, 0, on_done, NULL);
         rpc_notify(world.agent, "channel.down", NULL);
         rpc_notify(world.agent, "session.ended", json_pack("{ss si}", "id", "7", "status", 256));
         request("/good");
-        RUN_UNTIL(base, world.n_requests == 1 && world.n_errors == 2);
+        RUN_UNTIL(base, world.n_requests == 1 && world.n_errors == 3);
         assert_string_equal(json_get_string(rpc_call_params(world.request), "path"), "/good");
         assert_int_equal(world.n_ended + world.n_down, 0);
 }
