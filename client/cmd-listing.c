@@ -46,7 +46,7 @@ static void add_list(json_t *table, const char *title, const json_t *sandbox, co
 static void add_setup(json_t *table, const json_t *sandbox) {
         add_if_set(table, "Image:", sandbox, "image");
         if (json_get_bool(sandbox, "image_outdated"))
-                table_add(table, "Next image:", "its next start replaces its root disk, and keeps its home", NULL);
+                table_add(table, "Next image:", "its next start sets its root disk aside, and keeps its home", NULL);
         add_if_set(table, "Distribution:", sandbox, "distribution");
         add_if_set(table, "Init:", sandbox, "init");
         add_list(table, "Agents:", sandbox, "agents");

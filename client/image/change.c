@@ -1,4 +1,4 @@
-/* A stored choice costs a sandbox its root disk at the next start, whoever starts it. So `run` takes its own change
+/* A stored choice gives a sandbox another root disk at the next start, whoever starts it. So `run` takes its own change
  * back while it asks, and a no, a Ctrl-C or a closed terminal all leave the sandbox as it was. */
 #include "client/image/image.h"
 #include "client/lookup.h"

@@ -9,9 +9,9 @@ extern const Command image_commands[];
 void image_mention_age(const json_t *sandbox);
 /* One indented line, for a list of what is deleted. */
 void image_say_root_loss(const json_t *sandbox);
-/* After a change of settings: says so if its next start replaces its root disk, and what that loses. */
+/* After a change of settings: says so if its next start replaces its root disk, and what that sets aside. */
 void image_mention_change(const json_t *sandbox);
-/* Before a session that needs the chosen tools and agents: if the root disk has others, says what a new one loses,
+/* Before a session that needs the chosen tools and agents: if the root disk has others, says what a change sets aside,
  * asks if there is somebody to ask, and replaces it. Fails if sessions are running. */
 int image_settle(Link *link, const json_t *sandbox, Error *error);
 /* Its two halves. `hint` goes with a refusal. */

@@ -21,21 +21,21 @@ void image_mention_age(const json_t *sandbox) {
 }
 
 void image_say_root_loss(const json_t *sandbox) {
-        say("  the root disk of %s (%s): what was installed in it, and every file outside its home and shared folders",
+        say("  the root disk of %s, and any that were set aside (%s): what was installed in it, and every file "
+            "outside its home and shared folders",
             text_of(sandbox, "name"), size_format(json_get_uint(sandbox, "root_disk_bytes")).text);
 }
 
 static void say_change(const json_t *sandbox, const char *when) {
-        say("%s needs another image for its new choice of tools. %s deletes, for good:", text_of(sandbox, "name"),
-            when);
-        image_say_root_loss(sandbox);
+        say("%s needs another root disk for its new choice of tools. %s sets aside what was installed in it, and every "
+            "file outside its home and shared folders.",
+            text_of(sandbox, "name"), when);
+        say("They come back with the earlier choice, unless the image %s is removed first.", text_of(sandbox, "image"));
 }
 
 void image_mention_change(const json_t *sandbox) {
-        if (!json_get_bool(sandbox, "image_outdated"))
-                return;
-        say_change(sandbox, "Its next start");
-        say("To keep that disk, set the choice back before then.");
+        if (json_get_bool(sandbox, "image_outdated"))
+                say_change(sandbox, "Its next start");
 }
 
 int image_confirm_root(const json_t *sandbox, const char *hint, Error *error) {
@@ -53,7 +53,8 @@ int image_confirm_root(const json_t *sandbox, const char *hint, Error *error) {
 
 int image_replace_root(Link *link, const json_t *sandbox, Error *error) {
         return link_call_slow(link, "sandbox.reset",
-                              json_pack("{ss sb}", "sandbox", text_of(sandbox, "name"), "root", true), NULL, error);
+                              json_pack("{ss sb sb}", "sandbox", text_of(sandbox, "name"), "root", true, "keep", true),
+                              NULL, error);
 }
 
 int image_settle(Link *link, const json_t *sandbox, Error *error) {

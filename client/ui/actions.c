@@ -17,10 +17,10 @@ static void describe_root_disk(const json_t *sandbox, Page *page) {
 }
 
 static void describe_replacement(const Dashboard *dashboard, const json_t *sandbox, Page *page) {
-        page_add(page, STYLE_BOLD, "", "%s needs another image for its new choice of tools. That deletes, for good:",
-                 text_of(sandbox, "name"));
+        page_add(page, STYLE_BOLD, "",
+                 "%s needs another image for its new choice of tools. That sets aside:", text_of(sandbox, "name"));
         describe_root_disk(sandbox, page);
-        page_add(page, STYLE_PLAIN, "", "To keep that disk, set the choice back before its next start.");
+        page_add(page, STYLE_PLAIN, "", "It comes back with the earlier choice, unless its image is removed first.");
 }
 
 static void start(Dashboard *dashboard, const char *name, bool replace_root);

@@ -102,6 +102,8 @@ static const RpcField reset_fields[] = {
         { "root", RPC_BOOL, RPC_OPTIONAL, offsetof(ResetParams, reset.root),
           "A new root disk, over the newest image of its choice." },
         { "home", RPC_BOOL, RPC_OPTIONAL, offsetof(ResetParams, reset.home), "A new, empty home disk." },
+        { "keep", RPC_BOOL, RPC_OPTIONAL, offsetof(ResetParams, reset.keep),
+          "With `root`: only follow a changed choice, as a start would, and so set the old disk aside." },
         { "force", RPC_BOOL, RPC_OPTIONAL, offsetof(ResetParams, reset.force), "Also if that ends sessions." },
         { 0 },
 };

@@ -8,6 +8,8 @@
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/cache-size.h"
+#include "daemon/host/image-use.h"
 #include "proto/log.h"
 
 typedef struct Found {
@@ -114,7 +116,9 @@ int daemon_adopt(Daemon *daemon, Error *error) {
                 vm_kill(daemon->host, &vms[i]);
                 vm_discard(daemon->host, &vms[i]);
         }
+        image_loans_sweep(daemon->host);
         builders_sweep(daemon);
+        cache_sizes_adopt(daemon);
         brokers_review(daemon);
         return disks_review(daemon, error);
 }

@@ -81,6 +81,7 @@ static const RpcField config_fields[] = {
           YEAR_MS },
         { "idle_timeout", RPC_DURATION, RPC_OPTIONAL, AT(idle_timeout_ms), "Then a sandbox stops.", 0, YEAR_MS },
         { "audit_size", RPC_SIZE, RPC_OPTIONAL, AT(audit_bytes), "Each owner's audit log.", 4 * KIB, 1024 * GIB },
+        { "cache_size", RPC_SIZE, RPC_OPTIONAL, AT(cache_bytes), "Each shared cache.", MIB, DISK_MAX },
         { 0 },
 };
 
@@ -238,6 +239,7 @@ int config_load(const char *path, const char *agents_dir, Config *config, Error 
                                     .session_grant_timeout_ms = MINUTE_MS * 60 * 12,
                                     .idle_timeout_ms = 30 * MINUTE_MS,
                                     .audit_bytes = 256 * MIB,
+                                    .cache_bytes = 10 * GIB,
                             } };
 
         scoped(settings_free) Settings *settings = NULL;

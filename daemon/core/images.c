@@ -57,6 +57,7 @@ static int ensure_layer(const Search *search, size_t index, Image *image, Error 
         snprintf(order->name, sizeof(order->name), "%s", search->names[index]);
         order->layer = json_array_get(search->layers, index);
         order->allow = search->allow;
+        order->offline = wish->offline;
         order->since_ms = fresh_since(wish, order->layer, &order->parent);
         order->requester = *wish->caller->owner;
 
@@ -95,7 +96,9 @@ static json_t *lasting_rules(const Sandbox *sandbox) {
 
 int images_ensure_for(Sandbox *sandbox, const ImageWish *wish, Image *image, Error *error) {
         json_auto_t *setup = json_incref(sandbox->setup), *allow = lasting_rules(sandbox);
-        return images_ensure(sandbox->daemon, setup, allow, wish, image, error);
+        ImageWish own = *wish;
+        own.offline = network_is(sandbox, "offline");
+        return images_ensure(sandbox->daemon, setup, allow, &own, image, error);
 }
 
 void images_cancel_build(Daemon *daemon) {

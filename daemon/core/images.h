@@ -7,6 +7,7 @@ typedef struct ImageWish {
         const Caller *caller;
         Sandbox *starting;  /* if set, the wait ends when this is stopped, and not when the caller goes */
         uint64_t update_ms; /* if set, layers that were built before this time are built anew */
+        bool offline;       /* it is for an offline sandbox */
 } ImageWish;
 
 /* These wait. `setup` is as sandbox-setup.h has it. `allow` holds rules for the user's own steps, and may be NULL. */

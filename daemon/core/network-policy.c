@@ -56,7 +56,8 @@ static void describe_agents(json_t *list, const Sandbox *sandbox) {
 json_t *network_describe_rules(const Sandbox *sandbox) {
         json_t *list = json_array(), *placeholder;
         describe_all(list, network_rules(sandbox), "sandbox", NULL);
-        describe_all(list, owner_rules(sandbox->daemon, sandbox->owner), "always", NULL);
+        if (!sandbox->network->without_owner_rules)
+                describe_all(list, owner_rules(sandbox->daemon, sandbox->owner), "always", NULL);
         describe_agents(list, sandbox);
 
         const char *name;

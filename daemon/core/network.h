@@ -15,6 +15,7 @@ typedef struct Network {
         json_t *told_guest;   /* the last network.setup */
         json_t *denied;       /* the most recent refusals, for the agent */
         unsigned held;
+        bool without_owner_rules; /* the builder of an offline sandbox */
 } Network;
 
 /* network.c */

@@ -8,6 +8,7 @@
 
 #include "daemon/host/files.h"
 #include "daemon/host/host-private.h"
+#include "daemon/host/kept-root.h"
 #include "daemon/host/process.h"
 #include "proto/guest.h"
 #include "proto/log.h"
@@ -129,6 +130,7 @@ DisksUsage disks_usage(Host *host, const char *id) {
         usage.has_root = measure(host, id, DISK_FILE_ROOT, &usage.root_bytes);
         usage.is_draft = !usage.has_root && measure(host, id, DISK_FILE_DRAFT, &usage.root_bytes);
         usage.has_root |= usage.is_draft;
+        usage.root_bytes += kept_roots_bytes(host, id);
         usage.home_id = identify(host, id, DISK_FILE_HOME);
         usage.has_home = measure(host, id, DISK_FILE_HOME, &usage.home_bytes);
         return usage;

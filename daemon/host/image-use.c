@@ -103,3 +103,14 @@ void image_take_back(const Image *image, int loan) {
                 log_warning("cannot take back %s: %s", image->folder, strerror(errno));
         fd_close(&loan);
 }
+
+/* A loan holds the lock, so one that another sbxd is making is waited for, not cut short. */
+void image_loans_sweep(Host *host) {
+        scoped_free Image *images = NULL;
+        size_t count = 0;
+        image_list(host, &images, &count, NULL);
+        struct stat status;
+        for (size_t i = 0; i < count; i++)
+                if (image_is_own(&images[i]) && stat(images[i].folder, &status) == 0 && status.st_uid != 0)
+                        image_take_back(&images[i], claims_lock(&images[i], NULL));
+}

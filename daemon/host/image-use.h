@@ -7,5 +7,7 @@
 /* Fails with -ENOENT if the image has been removed meanwhile. */
 int image_claim(Host *host, const Image *image, const char *disks_id, Error *error);
 void image_release(Host *host, const char *name, const char *disks_id);
+/* Takes back the images that a killed sbxd had opened to a VM's uid. */
+void image_loans_sweep(Host *host);
 /* Fails with -EBUSY if it is claimed. */
 int image_remove(Host *host, const Image *image, Error *error);

@@ -6,6 +6,7 @@ import os
 import shutil
 import tarfile
 
+import pexpect
 import pytest
 
 from conftest import box_factory
@@ -116,9 +117,29 @@ def test_caches_are_shared_by_one_users_sandboxes_and_settings_are_not(box, make
     assert [grant["path"] for grant in second.show()["grants"]] == [str(second.workspace)]
     assert bob.run(["ls", daemon.state_dir / f"caches/{box.user.uid}/npm"], check=False).returncode != 0
 
-    daemon.restart()
+    daemon.config.write_text("cache_size: 2M\n")
+    try:
+        daemon.restart()
+        check_that_only_an_overgrown_cache_is_emptied(box, second)
+    finally:
+        daemon.config.write_text("")
+        daemon.user("root").ctl("reload")
     change(second, remove_caches=["pip", "maven", "cargo", "go"])
     assert second.sh(search).stdout == ".npm/_cacache/artifact\n"
+
+
+def check_that_only_an_overgrown_cache_is_emptied(box, second):
+    caches = box.user.daemon.state_dir / f"caches/{box.user.uid}"
+    box.sh("cd && head -c 1M /dev/urandom >.cache/pip/fits && mkdir go/pkg/mod/dep && "
+           "head -c 3M /dev/urandom >go/pkg/mod/dep/large", check=False)
+    wait_for(lambda: not list(caches.glob("go*/dep")))
+    [row] = [row for row in box.user.json("log") if row["action"] == "empty cache"]
+    assert row["target"] == "go" and "cache_size is 2" in row["detail"]
+    assert files(caches / "pip") == ["artifact", "fits"]
+
+    mounted = "mountpoint ~/go/pkg/mod"
+    wait_for(lambda: box.sh(f"{mounted} && touch ~/go/pkg/mod/anew", check=False).returncode == 0)
+    wait_for(lambda: second.sh("ls ~/go/pkg/mod", check=False).stdout == "anew\n")
 
 
 def tarball(name, version):
@@ -132,8 +153,11 @@ def tarball(name, version):
     return buffer.getvalue()
 
 
-def test_an_npm_workspace_installs_beside_the_hosts_own_and_again_from_the_cache(make_box, alice, origins):
-    """Its packages want different versions of one dependency, so that each needs a node_modules."""
+def test_an_npm_workspace_installs_after_one_key_beside_the_hosts_own_and_again_from_the_cache(make_daemon, origins):
+    """Its packages want different versions of one dependency, so that each needs a node_modules.
+
+    Only the accepted proposal brings node and opens the registry.
+    """
     packages = {"a": "1.0.0", "b": "2.0.0", "c": "3.0.0"}
     tarballs = {f"/dep-{version}.tgz": tarball("dep", version) for version in packages.values()}
     registry = origins.http(lambda exchange: exchange.reply(tarballs.get(exchange.path) or json.dumps(index)))
@@ -141,23 +165,31 @@ def test_an_npm_workspace_installs_beside_the_hosts_own_and_again_from_the_cache
         "tarball": f"{registry.url}/dep-{version}.tgz",
         "shasum": hashlib.sha1(tarballs[f"/dep-{version}.tgz"]).hexdigest()}} for version in packages.values()}}
 
-    box = make_box("--tool", "node", "--local", "node_modules", "--cache", "npm", start=False)
-    box.allow(registry.rule)
-    alice.write(box.workspace / "package.json", json.dumps({"workspaces": ["packages/*"]}))
-    alice.write(box.workspace / ".npmrc", f"registry={registry.url}\naudit=false\nupdate-notifier=false\n")
+    alice = make_daemon(f"mirrors: {{npm: '{registry.url}'}}").user("alice")
+    workspace = alice.mkdir()
+    alice.write(workspace / "package.json", json.dumps({"workspaces": ["packages/*"]}))
     for name, version in packages.items():
-        alice.write(box.workspace / f"packages/{name}/package.json",
+        alice.write(workspace / f"packages/{name}/package.json",
                     json.dumps({"name": name, "version": "1.0.0", "dependencies": {"dep": version}}))
-    own = [alice.write(box.workspace / folder / "node_modules/dep/index.js", "host") for folder in (".", "packages/b")]
-    before = files(box.workspace)
+    own = [alice.write(workspace / folder / "node_modules/dep/index.js", "host") for folder in (".", "packages/b")]
+    before = files(workspace)
+
+    first = alice.spawn("run", "--cpus", "1", "--local", "node_modules", "--cache", "npm", "--", "npm", "install",
+                        cwd=workspace, encoding="utf-8")
+    first.expect_exact("[Y/n]")
+    first.send("y")
+    assert first.expect_exact([pexpect.EOF, "to answer request"]) == 0, first.before
+    first.close()
+    assert first.exitstatus == 0, first.before
 
     versions = "node -e \"for (const name of 'abc') require(require.resolve('dep', {paths: ['packages/' + name]}))\""
-    assert box.sh(f"npm install >&2 && {versions}").stdout.split() == list(packages.values())
     registry.requests.clear()
-    again = box.sh(f"rm -r packages/*/node_modules && npm ci >&2 && {versions}")
-    assert again.stdout.split() == list(packages.values())
-    assert registry.requests == []
+    again = alice.ctl("exec", ".", "--", "bash", "-c",
+                      f"{versions} && rm -r packages/*/node_modules && npm ci --no-audit >&2 && {versions}",
+                      cwd=workspace)
+    assert again.stdout.split() == 2 * list(packages.values())
+    assert [request.target for request in registry.requests if request.target.startswith("/dep")] == []
     assert os.listdir(alice.daemon.state_dir / f"caches/{alice.uid}/npm/content-v2")
 
-    assert files(box.workspace) == sorted([*before, "package-lock.json"])
+    assert files(workspace) == sorted([*before, "package-lock.json"])
     assert [path.read_text() for path in own] == ["host", "host"]

@@ -216,6 +216,30 @@ def test_an_image_in_use_is_not_removed_even_by_another_daemon(own, ann, images,
     assert own.sh("cat /opt/edition").stdout == "edition 1"
 
 
+def test_an_image_that_a_killed_sbxd_had_lent_to_a_vm_is_taken_back(own, sbxd, ann, images):
+    folder = images / own.show()["image"]
+    twin = Box(ann, "--setup-script", ann.home / "setup.sh")
+    with ann.popen("start", twin.name) as start:
+        while folder.stat().st_uid == 0:
+            assert start.poll() is None
+            time.sleep(0.002)
+        sbxd.kill()
+    assert folder.stat().st_uid != 0
+    sbxd.start()
+    assert (folder.stat().st_uid, folder.stat().st_mode & 0o777) == (0, 0o700)
+    twin.remove()
+
+
+def test_the_builder_of_an_offline_sandbox_has_none_of_its_owners_rules(own, ann, recipes):
+    """The update below shows that the rule for all sandboxes holds otherwise."""
+    ann.ctl("allow", own.name, recipes.name, "--lan", "--always")
+    ann.ctl("set", own.name, "--offline")
+    result = ann.ctl("image", "update", check=False)
+    ann.ctl("set", own.name, "--no-offline", "--no-allow", recipes.name)
+    assert result.returncode == 1 and f"could not reach {recipes.name}" in result.stderr
+    assert "The sandbox is offline, so" in result.stderr and len(recipes.requests) == 1
+
+
 def test_run_mentions_an_old_image(own, ann, images):
     def mention():
         return ann.ctl("run", "-n", own.name, "--", "true").stderr
@@ -261,16 +285,25 @@ def test_resetting_the_home_keeps_the_root_disk(own, ann):
     own.sh("test -e /opt/by-hand && test ! -e ~/note && test -e ~/.bashrc && echo again >~/note")
 
 
-def test_a_new_choice_gives_a_new_root_disk_and_says_so(own, ann, ben):
+def test_a_new_choice_sets_the_root_disk_aside_and_the_earlier_one_brings_it_back(own, sbxd, ann, ben):
     old = own.show()["image"]
-    assert "Its next start deletes" in ann.ctl("set", own.name, "--tool", "node@22").stderr
-    assert "deletes" not in ann.ctl("set", own.name, "--no-tool", "node").stderr
+    assert "Its next start sets aside" in ann.ctl("set", own.name, "--tool", "node@22").stderr
+    assert "sets aside" not in ann.ctl("set", own.name, "--no-tool", "node").stderr
     assert not own.show()["image_outdated"]
 
     ann.ctl("set", own.name, "--tool", "node@22", "--no-setup-script")
     assert "gets a new root disk" in ann.ctl("restart", own.name).stderr
     assert own.sh("node --version; cat ~/note; test ! -e /opt/by-hand").stdout == f"{RELEASE}\nagain\n"
     shared = own.show()["image"]
+
+    back = ann.ctl("run", "-n", own.name, "--no-tool", "node", "--setup-script", ann.home / "setup.sh", "--",
+                   "sh", "-c", "test -e /opt/by-hand && ! command -v node")
+    assert "gets back the root disk" in back.stderr and own.show()["image"] == old
+    kept = f"disks/*/kept-{shared}@*"
+    assert len(list(sbxd.state_dir.glob(kept))) == 1
+    ann.ctl("set", own.name, "--tool", "node@22", "--no-setup-script")
+    ann.ctl("reset", own.name, "--root")
+    assert list(sbxd.state_dir.glob("disks/*/kept-*")) == []
     assert "in use by another user's sandbox" in ben.ctl("image", "rm", shared, check=False).stderr
     ann.ctl("image", "rm", old)
     assert old not in image_names(ann)

@@ -9,6 +9,7 @@ typedef struct BuildOrder {
         char name[IMAGE_NAME_SIZE]; /* without a generation */
         json_t *layer;
         json_t *allow;     /* further rules, as sandbox.create takes them, for a layer that is not shared */
+        bool offline;      /* for an offline sandbox: the owner's rules for all sandboxes do not hold */
         Image parent;      /* unless the layer is core */
         uint64_t since_ms; /* an image that was built before this does not count */
         Owner requester;

@@ -6,6 +6,7 @@
 #include "daemon/core/image/step.h"
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/network.h"
 #include "daemon/host/image-draft.h"
 #include "proto/log.h"
 
@@ -88,6 +89,10 @@ static int builder_create(ImageBuild *build, Error *error) {
         if (r < 0)
                 return r;
         build->builder->held = true;
+        if (build->order.offline && !json_get_bool(build->order.layer, "shared")) {
+                build->builder->network->without_owner_rules = true;
+                json_decref(ptr_move(&build->builder->network->compiled));
+        }
         sandbox_review_idleness(build->builder);
         return 0;
 }
@@ -167,6 +172,9 @@ static void builder_remove(Sandbox *builder) {
 static int build_layer(ImageBuild *build, Error *error) {
         scoped_free char *summary = contents_summarise(json_object_get(build->order.layer, "contents"));
         build_say(build, "Building an image with %s.%s", summary, build->order.since_ms ? "" : " This happens once.");
+        if (build->order.offline)
+                build_say(build, "The sandbox is offline. Its builder, which sees none of your folders, reaches only "
+                                 "the sources of packages, toolsets and agents.");
 
         int r = 0;
         for (size_t i = 0; r == 0 && i < N_ELEMENTS(steps); i++) {

@@ -5,20 +5,44 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/session.h"
 #include "daemon/host/image-use.h"
+#include "daemon/host/kept-root.h"
 
-int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Error *error) {
+static bool find_kept(Sandbox *sandbox, Image *image) {
+        Host *host = sandbox->daemon->host;
+        scoped_free Image *images = NULL;
+        size_t count = 0;
+        off_loop(image_list(host, &images, &count, NULL));
+        for (size_t i = 0; i < count; i++) {
+                if (!off_loop(kept_root_exists(host, sandbox->id, &images[i])))
+                        continue;
+                json_auto_t *details = off_loop(image_details(&images[i]));
+                if (image_suits(sandbox, details)) {
+                        *image = images[i];
+                        return true;
+                }
+        }
+        return false;
+}
+
+static int choose_image(Sandbox *sandbox, const ImageWish *wish, Image *image, Error *error) {
         Host *host = sandbox->daemon->host;
         if (sandbox->image) {
-                int r = off_loop(image_open(host, sandbox->image, image, error));
+                scoped_free char *name = xstrdup(sandbox->image);
+                int r = off_loop(image_open(host, name, image, error));
                 if (r < 0)
                         return error_set(error, r,
                                          "`sbxctl reset --root` gives it a new root disk, and keeps its home.", "%s",
                                          error->message);
                 json_auto_t *details = off_loop(image_details(image));
-                if (off_loop(disks_usage(host, sandbox->id)).is_draft || image_suits(sandbox, details))
+                if (off_loop(disks_usage(host, sandbox->id)).is_draft || image_suits(sandbox, details) ||
+                    find_kept(sandbox, image))
                         return 0;
         }
-        return images_ensure_for(sandbox, &(ImageWish){ .caller = caller, .starting = sandbox }, image, error);
+        return images_ensure_for(sandbox, wish, image, error);
+}
+
+int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Error *error) {
+        return choose_image(sandbox, &(ImageWish){ .caller = caller, .starting = sandbox }, image, error);
 }
 
 /* A kill in between leaves a disk that was never written, which is as good over the old image as over the new. */
@@ -56,22 +80,35 @@ static int record_reset(Sandbox *sandbox, const char *action, const char *detail
         return audit_record(sandbox, &(AuditEntry){ "lifecycle", action, NULL, "allow", "user", detail }, error);
 }
 
+static int root_set_aside(Sandbox *sandbox, const Caller *caller, const Image *next, Error *error) {
+        Host *host = sandbox->daemon->host;
+        bool returns = off_loop(kept_root_exists(host, sandbox->id, next));
+        caller_progress(caller,
+                        "%s gets %s for its new choice of tools. Its home and shared folders stay. What else was "
+                        "installed or changed in it is set aside, and comes back with the earlier choice.",
+                        sandbox->name, returns ? "back the root disk that it had" : "a new root disk");
+        Image old;
+        int r = record_reset(sandbox, "reset root", "its choice of tools has changed", error);
+        if (r == 0)
+                r = off_loop(image_open(host, sandbox->image, &old, error));
+        return r < 0 ? r : off_loop(kept_root_add(host, sandbox->id, &old, error));
+}
+
+/* A kept disk comes back last, once the record names its image. After a kill, the next start does that. */
 int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Error *error) {
+        Host *host = sandbox->daemon->host;
+        bool changes = !streq(sandbox->image, image->name);
         int r = sandbox->image ? 0 : home_replace(sandbox, error);
         if (r == 0)
                 r = claim(sandbox, image, error);
-        if (r < 0 || streq(sandbox->image, image->name))
+        if (r == 0 && changes && sandbox->image)
+                r = root_set_aside(sandbox, caller, image, error);
+        if (r == 0 && changes)
+                r = root_replace(sandbox, image, error);
+        if (r < 0)
                 return r;
-
-        if (sandbox->image) {
-                caller_progress(
-                        caller,
-                        "%s gets a new root disk for its new choice of tools. Its home and shared folders stay; "
-                        "whatever else was installed or changed in it goes.",
-                        sandbox->name);
-                r = record_reset(sandbox, "reset root", "its choice of tools has changed", error);
-        }
-        return r < 0 ? r : root_replace(sandbox, image, error);
+        off_loop_void(kept_roots_prune(host, sandbox->id));
+        return off_loop(kept_root_restore(host, sandbox->id, image, error));
 }
 
 static int check_idle(const Sandbox *sandbox, const Reset *reset, Error *error) {
@@ -83,6 +120,8 @@ static int check_idle(const Sandbox *sandbox, const Reset *reset, Error *error) 
 
 static int reset_root(Sandbox *sandbox, const Image *image, Error *error) {
         int r = record_reset(sandbox, "reset root", image->name, error);
+        if (r == 0)
+                r = off_loop(kept_roots_remove(sandbox->daemon->host, sandbox->id, error));
         if (r == 0)
                 r = claim(sandbox, image, error);
         return r < 0 ? r : root_replace(sandbox, image, error);
@@ -100,7 +139,8 @@ int sandbox_reset(Sandbox *sandbox, const Caller *caller, const Reset *reset, Er
         Image image;
         int r = check_idle(sandbox, reset, error);
         if (r == 0 && reset->root)
-                r = images_ensure_for(sandbox, &(ImageWish){ .caller = caller }, &image, error);
+                r = (reset->keep ? choose_image : images_ensure_for)(sandbox, &(ImageWish){ .caller = caller }, &image,
+                                                                     error);
         if (r == 0)
                 r = check_idle(sandbox, reset, error);
 
@@ -108,7 +148,7 @@ int sandbox_reset(Sandbox *sandbox, const Caller *caller, const Reset *reset, Er
         if (r == 0)
                 r = sandbox_stop_and_lock(sandbox, "user", "to reset it", &lock, error);
         if (r == 0 && reset->root)
-                r = reset_root(sandbox, &image, error);
+                r = reset->keep ? root_prepare(sandbox, caller, &image, error) : reset_root(sandbox, &image, error);
         if (r == 0 && reset->home && (r = record_reset(sandbox, "reset home", NULL, error)) == 0)
                 r = home_replace(sandbox, error);
         if (r == 0)

@@ -3,14 +3,15 @@
 
 #include "daemon/core/sandbox.h"
 
-/* The image for its next start: the one that it has, unless it has none or its choice has changed. Builds if need be.
- */
+/* The image for its next start: the one that it has, unless it has none or its choice has changed. Then it is one for
+ * which a root disk was set aside, or else the newest, which is built if need be. */
 int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Error *error);
-/* Gives a stopped, locked sandbox the disks to boot that image with. Says so if this costs it its root disk. */
+/* Gives a stopped, locked sandbox the disks to boot that image with. For another image, it sets its root disk aside. */
 int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Error *error);
 
 typedef struct Reset {
         bool root, home;
+        bool keep;  /* the root disk changes as it does at a start: it is set aside, not deleted */
         bool force; /* also if that ends sessions */
 } Reset;
 

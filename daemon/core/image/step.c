@@ -114,7 +114,10 @@ static char *advise(const Output *output) {
         if (strstr(output->untrusted_cause, "No space left") || strstr(output->untrusted_cause, "enough free space"))
                 return xasprintf("A builder's disk holds %s.", size_format(build->builder->resources.disk).text);
         if (last && json_get_string(last, "command") && !json_get_bool(build->order.layer, "shared"))
-                return xstrdup("A build has the sandbox's own rules, which --allow and --allow-lan add to.");
+                return xstrdup(
+                        build->order.offline
+                                ? "The sandbox is offline, so its rules do not hold for its build. Build the image first, with `sbxctl image build --allow`."
+                                : "A build has the sandbox's own rules, which --allow and --allow-lan add to.");
         return xstrdup(last ? "Check the network with `sbxctl doctor HOST`, and `mirrors` in sbxd.yaml." : "");
 }
 

@@ -1,12 +1,10 @@
 #include "daemon/core/setup/cache.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "daemon/core/audit.h"
-#include "daemon/host/files.h"
+#include "daemon/core/setup/cache-size.h"
+#include "daemon/host/cache-folder.h"
 #include "proto/guest.h"
 
 #define GRANT_PREFIX "cache:"
@@ -35,6 +33,11 @@ static const Cache *cache_of(const Grant *grant) {
 
 bool grant_is_cache(const Grant *grant) {
         return cache_of(grant);
+}
+
+const char *cache_name(const Grant *grant) {
+        const Cache *cache = cache_of(grant);
+        return cache ? cache->name : NULL;
 }
 
 const char *cache_guest_path(const Grant *grant) {
@@ -95,29 +98,15 @@ int caches_update_grants(Sandbox *sandbox, Error *error) {
         return r;
 }
 
-/* Only root can enter the folders above, so nobody on the host reaches what a guest writes, whatever its mode. */
-static int cache_folder_open(const char *state_dir, const Owner *owner, const char *name, Folder *folder,
-                             Error *error) {
-        scoped_free char *all = xasprintf("%s/caches", state_dir), *users = xasprintf("%s/%u", all, owner->uid);
-        folder->path = xasprintf("%s/%s", users, name);
-        const char *const levels[] = { all, users, folder->path };
-        for (size_t i = 0; i < N_ELEMENTS(levels); i++) {
-                int r = files_make_folder(levels[i], 0700, error);
-                if (r < 0)
-                        return r;
-        }
-        folder->fd = open(folder->path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-        if (folder->fd < 0 || fchownat(folder->fd, "", owner->uid, owner->gid, AT_EMPTY_PATH) < 0)
-                return error_system(error, errno, "cannot open %s", folder->path);
-        return 0;
-}
-
 int cache_open(const Grant *grant, const Owner *owner, Folder **out, Error *error) {
-        const char *state_dir = host_settings(grant->sandbox->daemon->host)->state_dir, *name = cache_of(grant)->name;
+        Host *host = grant->sandbox->daemon->host;
+        const char *name = cache_name(grant);
         scoped(folder_free) Folder *folder = xnew(Folder);
         *folder = (Folder){ .fd = -1, .can_write = true };
-        int r = off_loop(cache_folder_open(state_dir, owner, name, folder, error));
-        if (r == 0)
-                *out = ptr_move(&folder);
-        return r;
+        int r = off_loop(cache_folder_open(host, owner, name, folder, error));
+        if (r < 0)
+                return r;
+        cache_size_watch(grant);
+        *out = ptr_move(&folder);
+        return 0;
 }

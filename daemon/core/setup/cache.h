@@ -9,6 +9,8 @@ int caches_check(const json_t *names, Error *error);
 int caches_update_grants(Sandbox *sandbox, Error *error);
 
 bool grant_is_cache(const Grant *grant);
+/* A constant, or NULL for any other grant. */
+const char *cache_name(const Grant *grant);
 /* Where the guest mounts it, or NULL for any other grant. */
 const char *cache_guest_path(const Grant *grant);
 /* Waits. Makes the owner's folder if need be. */

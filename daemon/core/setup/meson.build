@@ -1,1 +1,1 @@
-core_sources += files('cache.c', 'setup.c')
+core_sources += files('cache-size.c', 'cache.c', 'setup.c')
