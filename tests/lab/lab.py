@@ -55,6 +55,10 @@ class Login:
     def _command(self, script, *options):
         return [*self._ssh, *options, "127.0.0.1", script]
 
+    def forward(self, port, address):
+        """From now on, this port of the lab host's loopback leads to the same port of a fixture's address."""
+        run([*self._ssh, "-O", "forward", "-R", f"127.0.0.1:{port}:{address}:{port}", "127.0.0.1"])
+
     def sh(self, script, **options):
         return run(self._command(script), **{"timeout": TIMEOUT, **options})
 
