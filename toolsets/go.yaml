@@ -1,7 +1,8 @@
 description: Go
 version: {debian: "1.24", ubuntu: "1.22"}
-packages: [golang-go]
+packages: [golang-go, gcc, libc6-dev] # cgo and the race detector need a C compiler
 pinned:
+  packages: [gcc, libc6-dev]
   hosts: [go.dev, dl.google.com]
   install: |
     curl -fsSL --retry 3 -o releases 'https://go.dev/dl/?mode=json&include=all'

@@ -80,7 +80,7 @@ static void a_users_input_reaches_only_the_last_layer(void **state) {
         assert_int_equal(json_array_size(layers), 4);
         assert_json(member(layers, 1, "hosts"), "['@apt','@npm']");
         assert_json(json_array_get(member(layers, 1, "steps"), 0),
-                    "{'name':'packages','packages':['golang-go','nodejs']}");
+                    "{'name':'packages','packages':['gcc','golang-go','libc6-dev','nodejs']}");
         assert_json(member(layers, 2, "steps"), "[{'name':'claude','script':'npm i c'}]");
         assert_json(member(layers, 3, "hosts"), "['@apt','m.test']");
         assert_json(member(layers, 3, "steps"), "[{'name':'packages','packages':['sl']},"
@@ -121,7 +121,8 @@ static void a_users_version_serves_the_agent_that_needs_the_tool(void **state) {
 static void ubuntu_has_its_own_packages_and_versions(void **state) {
         json_auto_t *layers = layers_of("{'distribution':'ubuntu','tools':['node@18','go@1.24']}", "[]");
         assert_json(json_object_get(recipe_contents(layers), "tools"), "['go@1.24','node']");
-        assert_json(json_array_get(member(layers, 1, "steps"), 0), "{'name':'packages','packages':['nodejs','npm']}");
+        assert_json(json_array_get(member(layers, 1, "steps"), 0),
+                    "{'name':'packages','packages':['gcc','libc6-dev','nodejs','npm']}");
 }
 
 static void bad_words_are_refused(void **state) {
