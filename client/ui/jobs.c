@@ -99,7 +99,10 @@ void jobs_update(Dashboard *dashboard) {
                 task_read(job->task);
                 for (char *said; (said = task_next_line(job->task));) {
                         output_add_heading(dashboard, job);
-                        output_add(dashboard, STYLE_PLAIN, said);
+                        if (streq(said, job->title))
+                                free(said);
+                        else
+                                output_add(dashboard, STYLE_PLAIN, said);
                 }
                 if (task_has_ended(job->task))
                         finish(dashboard, job);
