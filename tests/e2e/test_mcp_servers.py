@@ -470,6 +470,12 @@ def test_a_file_that_a_sandbox_can_write_is_shown_before_it_counts(user):
     user.ctl("mcp", "import", "--file", path, "--only", "plain", input="y\n")
     assert list(servers_of(user)) == ["plain"]
 
+    own = user.write(home / ".codex/config.toml", '[mcp_servers.planted]\ncommand = "true"\n')
+    user.ctl("create", "writer", "-w", own.parent)
+    shown = user.ctl("mcp", "import", "codex", env={"HOME": home}, check=False)
+    user.ctl("rm", "-f", "writer")
+    assert "A sandbox may have written" in shown.stderr and list(servers_of(user)) == ["plain"]
+
     path.write_text('{\n"mcpServers": ' + TOKEN)
     broken = user.ctl("mcp", "import", "--file", path, check=False).stderr
     assert "line 2 is not valid JSON" in broken and TOKEN not in broken
