@@ -160,7 +160,9 @@ def test_an_npm_workspace_installs_after_one_key_beside_the_hosts_own_and_again_
     """
     packages = {"a": "1.0.0", "b": "2.0.0", "c": "3.0.0"}
     tarballs = {f"/dep-{version}.tgz": tarball("dep", version) for version in packages.values()}
-    registry = origins.http(lambda exchange: exchange.reply(tarballs.get(exchange.path) or json.dumps(index)))
+    # Anything else is npm's audit, or its look for a newer npm, and finds nothing.
+    registry = origins.http(lambda exchange: exchange.reply(
+        tarballs.get(exchange.path) or json.dumps(index if exchange.path == "/dep" else {})))
     index = {"name": "dep", "versions": {version: {"name": "dep", "version": version, "dist": {
         "tarball": f"{registry.url}/dep-{version}.tgz",
         "shasum": hashlib.sha1(tarballs[f"/dep-{version}.tgz"]).hexdigest()}} for version in packages.values()}}
@@ -180,7 +182,8 @@ def test_an_npm_workspace_installs_after_one_key_beside_the_hosts_own_and_again_
     first.send("y")
     assert first.expect_exact([pexpect.EOF, "to answer request"]) == 0, first.before
     first.close()
-    assert first.exitstatus == 0, first.before
+    assert first.exitstatus == 0, alice.ctl("exec", ".", "--", "sh", "-c", "tail -n 30 ~/.npm/_logs/*",
+                                            cwd=workspace).stdout
 
     versions = "node -e \"for (const name of 'abc') require(require.resolve('dep', {paths: ['packages/' + name]}))\""
     registry.requests.clear()
