@@ -47,7 +47,7 @@ static void add_list(json_t *table, const char *title, const json_t *sandbox, co
 static void add_setup(json_t *table, const json_t *sandbox) {
         add_if_set(table, "Image:", sandbox, "image");
         if (json_get_bool(sandbox, "image_outdated"))
-                table_add(table, "Next image:", "its next start replaces its root disk, and keeps its home", NULL);
+                table_add(table, "Next image:", "its next start sets its root disk aside, and keeps its home", NULL);
         add_if_set(table, "Distribution:", sandbox, "distribution");
         add_if_set(table, "Init:", sandbox, "init");
         add_list(table, "Agents:", sandbox, "agents");
@@ -158,6 +158,15 @@ static void print_secrets(const json_t *secrets) {
         print_section("Secrets", table);
 }
 
+static void print_servers(const json_t *servers) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *server;
+        json_array_foreach(servers, i, server)
+                table_add(table, text_of(server, "name"), text_of(server, "problem"), NULL);
+        print_section("MCP servers", table);
+}
+
 static void print_env(json_t *env) {
         json_auto_t *table = json_array();
         const char *name;
@@ -201,6 +210,7 @@ static int command_show(Invocation *invocation, Error *error) {
         hidden_files_print(files);
         print_rules(json_object_get(sandbox, "rules"));
         print_secrets(json_object_get(sandbox, "secrets"));
+        print_servers(json_object_get(sandbox, "servers"));
         print_env(json_object_get(sandbox, "env"));
         print_sessions(json_object_get(sandbox, "sessions"));
         return 0;
@@ -211,7 +221,7 @@ const Command listing_commands[] = {
         { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
           "List your sandboxes." },
         { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
-          "Show a sandbox's state, disks, folders, rules, secrets and sessions." },
+          "Show a sandbox's state, disks, folders, rules, secrets, MCP servers and sessions." },
         { 0 },
 };
 /* clang-format on */

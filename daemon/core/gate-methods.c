@@ -13,6 +13,7 @@
 #include "daemon/core/tool/call.h"
 #include "daemon/core/tool/job.h"
 #include "daemon/core/tool/listing.h"
+#include "daemon/core/tool/registry.h"
 #include "proto/rule.h"
 
 #define STATUS_RULES_BYTES (32 * KIB)
@@ -89,8 +90,12 @@ static int sandbox_status(RpcCall *call, const void *params, json_t **result, Er
         json_auto_t *files = guards_list_hidden(sandbox, session, false);
         if (task_is_cancelled() || sandbox->removed)
                 return error_set(error, ECANCELED, NULL, "the sandbox has stopped");
-        json_t *grants = json_array(), *requests = json_array();
+        json_t *servers = NULL;
+        int r = tool_servers_summarise(sandbox, &servers, error);
+        if (r < 0)
+                return r;
 
+        json_t *grants = json_array(), *requests = json_array();
         const Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
                 if (grant_is_visible(grant, session))
@@ -107,6 +112,7 @@ static int sandbox_status(RpcCall *call, const void *params, json_t **result, Er
         json_object_set(*result, "hidden", json_object_get(files, "hidden"));
         json_object_set(*result, "hidden_truncated", json_object_get(files, "truncated"));
         json_object_update_new(*result, network_status(sandbox));
+        json_object_set_new(*result, "servers", servers);
         return 0;
 }
 

@@ -21,7 +21,7 @@ SETTINGS = "/etc/sbx/sbxd.yaml"
 PORT = 2222
 TIMEOUT = 600
 # Most of these only save time.
-UNUSED_UNITS = ["user@.service", "getty.target", "modprobe@.service", "e2scrub_reap.service", "timers.target",
+UNUSED_UNITS = ["getty.target", "modprobe@.service", "e2scrub_reap.service", "timers.target",
                 "systemd-binfmt.service", "systemd-journal-flush.service", "systemd-pstore.service",
                 "dev-hugepages.mount", "dev-mqueue.mount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount"]
 LIBVIRTD_UNITS = ["libvirtd.service", "libvirtd.socket", "libvirtd-ro.socket", "libvirtd-admin.socket",
@@ -54,6 +54,10 @@ class Login:
 
     def _command(self, script, *options):
         return [*self._ssh, *options, "127.0.0.1", script]
+
+    def forward(self, port, address):
+        """From now on, this port of the lab host's loopback leads to the same port of a fixture's address."""
+        run([*self._ssh, "-O", "forward", "-R", f"127.0.0.1:{port}:{address}:{port}", "127.0.0.1"])
 
     def sh(self, script, **options):
         return run(self._command(script), **{"timeout": TIMEOUT, **options})
