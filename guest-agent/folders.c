@@ -18,7 +18,7 @@
 
 typedef struct FolderParams {
         const char *tag, *path, *session, *source;
-        bool writable, in_home;
+        bool writable, in_home, file;
 } FolderParams;
 
 typedef struct Errand {
@@ -74,6 +74,7 @@ static Folder *folder_new(const FolderParams *params, View *only) {
                             .path = path_absolute("/", params->path),
                             .source = xstrdup(params->source),
                             .writable = params->writable,
+                            .file = params->file,
                             .only = only ? view_ref(only) : NULL };
         TAILQ_FOREACH(above, &folders, link)
                 if (folder_rank(above) > folder_rank(folder)) {
@@ -216,7 +217,7 @@ static int mount_work(void *userdata, Error *error) {
         }
         /* Made on the disk even where another folder covers it, since that one may go first. */
         mountpoints_record(paths);
-        r = mountpoint_create(folder->path, error);
+        r = (folder->file ? mountpoint_create_file : mountpoint_create)(folder->path, error);
         return r < 0 ? r : share_mount(folder, error);
 }
 
@@ -309,6 +310,7 @@ static const RpcField mount_fields[] = {
         { "writable", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, writable), "Mount it writable." },
         { "session", RPC_NAME, RPC_OPTIONAL, offsetof(FolderParams, session), "Only there. Default: everywhere." },
         { "source", RPC_PATH, RPC_OPTIONAL, offsetof(FolderParams, source), "A folder of the guest, not a device." },
+        { "file", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, file), "Bind only its file of the same name." },
         { "in_home", RPC_BOOL, RPC_OPTIONAL, offsetof(FolderParams, in_home), "Its place is the user's own." },
         { 0 },
 };

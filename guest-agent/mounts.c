@@ -43,7 +43,10 @@ int share_mount(const Folder *folder, Error *error) {
         scoped_free char *share = place_of(MOUNTS_SHARES, folder);
         scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         mkdir(share, 0700);
-        mkdir(lifted, 0700);
+        if (folder->file)
+                mknod(lifted, S_IFREG, 0);
+        else
+                mkdir(lifted, 0700);
         if (folder->source)
                 return mount(folder->source, share, NULL, MS_BIND, NULL) < 0
                                ? error_system(error, errno, "cannot bind %s", folder->source)
@@ -63,7 +66,7 @@ static int try_reap(void *userdata, Error *error) {
 int share_unmount(const Folder *folder, Error *error) {
         scoped_free char *share = place_of(MOUNTS_SHARES, folder);
         scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
-        rmdir(lifted);
+        unlinkat(AT_FDCWD, lifted, folder->file ? 0 : AT_REMOVEDIR);
 
         /* The last unmount waits for the server's goodbye, which may never come and which nothing depends on. */
         pid_t pid = fork();
@@ -108,7 +111,8 @@ static void lift_above(const View *view, const Folder *folder) {
 }
 
 static int put_in_place(const Folder *folder, Error *error) {
-        scoped_free char *share = place_of(MOUNTS_SHARES, folder);
+        scoped_free char *share =
+                xasprintf(MOUNTS_SHARES "/%s%s", folder->tag, folder->file ? strrchr(folder->path, '/') : "");
         scoped_free char *lifted = place_of(MOUNTS_LIFTED, folder);
         if (is_on_top(folder) || mount(lifted, folder->path, NULL, MS_MOVE, NULL) == 0)
                 return 0;

@@ -16,6 +16,7 @@ typedef struct Folder {
         char *tag, *path;
         char *source; /* for a private copy: the guest's folder that stands in for a share */
         bool writable;
+        bool file;  /* what is bound is one file of the share, named as in `path` */
         View *only; /* NULL: every view */
 } Folder;
 

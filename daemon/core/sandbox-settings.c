@@ -6,6 +6,7 @@
 #include "daemon/core/agent/agent.h"
 #include "daemon/core/audit.h"
 #include "daemon/core/grant-plan.h"
+#include "daemon/core/guard/guard.h"
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
@@ -116,6 +117,8 @@ static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool cr
         if (r < 0 || (!creating && json_equal(*setup, sandbox->setup)))
                 return r;
         r = setup_check(*setup, error);
+        if (r == 0)
+                r = guard_check_setup(*setup, error);
         return r < 0 ? r : recipe_check(sandbox->daemon, *setup, error);
 }
 
@@ -153,7 +156,10 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         if (r < 0)
                 return r;
 
-        r = network_apply_settings(sandbox, &plan.settings, error);
+        /* First, since what is stored as hidden must be hidden whatever else fails. */
+        r = setup_changes ? guards_publish(sandbox, NULL, error) : 0;
+        if (r == 0)
+                r = network_apply_settings(sandbox, &plan.settings, error);
         /* Agents bring rules of their own. */
         if (setup_changes && !creating)
                 network_publish(sandbox);

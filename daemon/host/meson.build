@@ -17,6 +17,7 @@ host_sources = files(
         'image-use.c',
         'image.c',
         'initrd.c',
+        'ledger.c',
         'order.c',
         'process.c',
         'share.c',

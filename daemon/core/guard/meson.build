@@ -1,1 +1,1 @@
-core_sources += files('connection.c', 'methods.c', 'policy.c', 'write-request.c', '../../host/ledger.c')
+core_sources += files('connection.c', 'methods.c', 'policy.c', 'write-request.c')
