@@ -85,7 +85,7 @@ typedef struct GuardOp {
         GuardFile *file; /* while opening, its `fd` is -1 until step 3 */
         int flags;
         mode_t mode; /* set-id bits are gone already */
-        uint64_t size;
+        uint64_t size, offset; /* `offset` only for GUARD_WRITE */
         const char *text;
 
         bool taken_over;     /* for policy_before() to set */
