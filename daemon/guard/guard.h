@@ -84,7 +84,7 @@ typedef struct GuardOp {
         GuardEntry entry, target;
         GuardFile *file; /* while opening, its `fd` is -1 until step 3 */
         int flags;
-        mode_t mode; /* set-id bits are gone already */
+        mode_t mode;           /* set-id bits are gone already */
         uint64_t size, offset; /* `offset` only for GUARD_WRITE */
         const char *text;
 

@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "daemon/guard/confine.h"
 #include "daemon/guard/fs/fs.h"
 #include "daemon/guard/link/link.h"
-#include "daemon/guard/seccomp.h"
 #include "proto/guard.h"
 #include "proto/io.h"
 #include "proto/log.h"
@@ -30,9 +30,10 @@ static int read_order(Guard *guard, json_t **policy, Error *error) {
 }
 
 static void answer(const Error *failure) {
-        json_auto_t *message = failure ? json_pack("{s:{s:i, s:o, s:s}}", "error", "code", failure->code, "message",
-                                                   link_text(failure->message, sizeof(failure->message)), "hint", failure->hint) :
-                                         json_object();
+        json_auto_t *message =
+                failure ? json_pack("{s:{s:i, s:o, s:s}}", "error", "code", failure->code, "message",
+                                    link_text(failure->message, sizeof(failure->message)), "hint", failure->hint)
+                        : json_object();
         scoped_free char *text = must(json_dumps(message, JSON_COMPACT));
         write_all(STDIN_FILENO, text, strlen(text));
 }

@@ -56,7 +56,8 @@ executable('sbx-net', 'sbx-net/main.c', 'sbx-net/steering.c', 'sbx-net/tap.c',
            install_dir: helper_dir)
 
 executable('sbx-share',
-           'sbx-share/credentials.c', 'sbx-share/main.c', 'sbx-share/resolve.c', 'sbx-share/serve.c', 'sbx-share/view.c',
+           'sbx-share/child.c', 'sbx-share/credentials.c', 'sbx-share/guard.c', 'sbx-share/main.c',
+           'sbx-share/resolve.c', 'sbx-share/serve.c', 'sbx-share/view.c',
            'bounded-log.c', 'files.c', 'order.c', 'virtiofsd.c',
            dependencies: [proto, dependency('libcap'), dependency('libseccomp')],
            install: true,

@@ -49,3 +49,9 @@ void virtiofsd_command(const char *program, bool rust, int listen_fd, uint64_t m
         snprintf(command->files, sizeof(command->files), "--rlimit-nofile=%llu", (unsigned long long)max_files);
         memcpy(&command->argv[3], rust ? rust_options : c_options, rust ? sizeof(rust_options) : sizeof(c_options));
 }
+
+void virtiofsd_forbid_caching(bool rust, VirtiofsdCommand *command) {
+        for (const char **word = command->argv; *word; word++)
+                if (ends_with(*word, "cache=auto"))
+                        *word = rust ? "--cache=never" : "-ocache=none";
+}

@@ -12,3 +12,6 @@ typedef struct VirtiofsdCommand {
 } VirtiofsdCommand;
 
 void virtiofsd_command(const char *program, bool rust, int listen_fd, uint64_t max_files, VirtiofsdCommand *command);
+/* For a single file. The guest sees one inode there, so after a save by rename it would cut the new content to the
+ * old size for as long as it trusts that. */
+void virtiofsd_forbid_caching(bool rust, VirtiofsdCommand *command);

@@ -103,7 +103,8 @@ static int apply_all(Operation *operation, Wish *wish) {
         GuardOp *op = &operation->op;
         int r = 0;
         if (wish->which & FUSE_SET_ATTR_MODE) {
-                op->mode = mode_without_set_id(wish->values->st_mode & ALLPERMS, S_ISDIR(operation->node->status.st_mode));
+                op->mode =
+                        mode_without_set_id(wish->values->st_mode & ALLPERMS, S_ISDIR(operation->node->status.st_mode));
                 r = apply(operation, GUARD_CHMOD, set_mode, wish);
         }
         if (r == 0 && wish->which & FUSE_SET_ATTR_SIZE) {

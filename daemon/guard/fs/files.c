@@ -114,12 +114,16 @@ static void on_create(fuse_req_t request, fuse_ino_t folder, const char *name, m
         struct fuse_entry_param reply;
         if (r == 0) {
                 operation.op.now.status.st_nlink = 1; /* a substitute has none */
-                r = operation.op.now.exists ? fs_introduce(operation.fs, operation.place.folder, &operation.op.now, &reply) : -EIO;
+                r = operation.op.now.exists
+                            ? fs_introduce(operation.fs, operation.place.folder, &operation.op.now, &reply)
+                            : -EIO;
                 if (r < 0)
                         announce_release(&operation, handle);
         }
         if (r == 0) {
                 handle_attach(handle, &operation, fs_node(operation.fs, reply.ino), info);
+                if (handle->file.substituted)
+                        reply.entry_timeout = 0; /* the name goes with it */
                 fuse_reply_create(request, &reply, info);
         } else {
                 handle_free(handle);
@@ -178,7 +182,9 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
 
 static int allocate(Operation *operation, void *argument) {
         const Transfer *transfer = argument;
-        return fallocate(operation->op.file->fd, transfer->mode, transfer->offset, (off_t)operation->op.size) < 0 ? -errno : 0;
+        return fallocate(operation->op.file->fd, transfer->mode, transfer->offset, (off_t)operation->op.size) < 0
+                       ? -errno
+                       : 0;
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offset, off_t size,
@@ -186,14 +192,16 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t id, int mode, off_t offs
         OPERATION(operation, request, GUARD_WRITE);
         operation.op.size = (uint64_t)size;
         operation.op.offset = (uint64_t)offset;
-        operation_answer(&operation, run_on_file(&operation, id, info, allocate, &(Transfer){ .offset = offset, .mode = mode }));
+        operation_answer(&operation,
+                         run_on_file(&operation, id, info, allocate, &(Transfer){ .offset = offset, .mode = mode }));
 }
 
 /* Kernels before 5.16 send this whether it is wanted or not. */
 static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info) {
         OPERATION(operation, request, GUARD_FLUSH);
         const Handle *handle = fs_handle(info);
-        operation_answer(&operation, handle && handle->file.wants_flush ? run_on_file(&operation, id, info, NULL, NULL) : 0);
+        operation_answer(&operation,
+                         handle && handle->file.wants_flush ? run_on_file(&operation, id, info, NULL, NULL) : 0);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info) {
@@ -202,7 +210,9 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         Handle *handle = fs_handle(info);
         if (handle) {
                 if (place_node(&operation, id, handle) < 0)
-                        operation.op.entry = (GuardEntry){ .parent = -1, .name = handle->path, .path = handle->path, .unlinked = true };
+                        operation.op.entry = (GuardEntry){
+                                .parent = -1, .name = handle->path, .path = handle->path, .unlinked = true
+                        };
                 announce_release(&operation, handle);
                 if (handle->file.substituted)
                         fuse_lowlevel_notify_inval_inode(fs->session, id, -1, 0);

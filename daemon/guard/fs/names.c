@@ -107,7 +107,8 @@ static void on_symlink(fuse_req_t request, const char *text, fuse_ino_t folder, 
 static int add_name(Operation *operation, void *unused) {
         const GuardEntry *target = &operation->op.target;
         scoped_fd fd = entry_open(operation, O_PATH);
-        return fd < 0 ? fd : status_of(linkat(AT_FDCWD, fd_path(fd).text, target->parent, target->name, AT_SYMLINK_FOLLOW));
+        return fd < 0 ? fd
+                      : status_of(linkat(AT_FDCWD, fd_path(fd).text, target->parent, target->name, AT_SYMLINK_FOLLOW));
 }
 
 static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t folder, const char *name) {
@@ -136,10 +137,23 @@ static int remove_name(Operation *operation, void *unused) {
         return 0;
 }
 
+/* A name that only a substitute has is not in the folder, so nothing changes there. */
+static bool drop_substitute(const Operation *operation) {
+        Fs *fs = operation->fs;
+        const GuardEntry *entry = &operation->op.entry;
+        const Node *node = nodes_find_name(&fs->nodes, operation->place.folder, entry->name);
+        if (entry->exists || !node || node == fs->single || !node_substitute(node))
+                return false;
+        nodes_drop_name(&fs->nodes, operation->place.folder, entry->name);
+        return true;
+}
+
 static void serve_removal(fuse_req_t request, GuardOpKind kind, fuse_ino_t folder, const char *name) {
         OPERATION(operation, request, kind);
         int r = place_name(&operation, folder, name);
-        operation_answer(&operation, r < 0 ? r : operation_run(&operation, remove_name, NULL));
+        if (r == 0 && !drop_substitute(&operation))
+                r = operation_run(&operation, remove_name, NULL);
+        operation_answer(&operation, r);
 }
 
 static void on_unlink(fuse_req_t request, fuse_ino_t folder, const char *name) {

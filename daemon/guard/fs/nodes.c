@@ -109,8 +109,9 @@ void nodes_init(Nodes *nodes, const GuardEntry *root) {
 
 bool node_is(const Node *node, const GuardEntry *entry) {
         return entry->exists && !node->gone && node->status.st_ino == entry->status.st_ino &&
-               node->status.st_dev == entry->status.st_dev && !((node->status.st_mode ^ entry->status.st_mode) & S_IFMT) &&
-               node->born.tv_sec == entry->born.tv_sec && node->born.tv_nsec == entry->born.tv_nsec;
+               node->status.st_dev == entry->status.st_dev &&
+               !((node->status.st_mode ^ entry->status.st_mode) & S_IFMT) && node->born.tv_sec == entry->born.tv_sec &&
+               node->born.tv_nsec == entry->born.tv_nsec;
 }
 
 Node *nodes_find(const Nodes *nodes, const GuardEntry *entry) {

@@ -246,8 +246,8 @@ int entry_open(Operation *operation, int flags) {
         const GuardEntry *entry = &operation->op.entry;
         if (!(flags & O_PATH))
                 flags |= O_NONBLOCK | O_NOCTTY; /* in case the name has just become a FIFO's */
-        scoped_fd fd = entry->unlinked ? open(fd_path(operation->handle->file.fd).text, flags | O_CLOEXEC) :
-                                         openat(entry->parent, entry->name, flags | O_NOFOLLOW | O_CLOEXEC);
+        scoped_fd fd = entry->unlinked ? open(fd_path(operation->handle->file.fd).text, flags | O_CLOEXEC)
+                                       : openat(entry->parent, entry->name, flags | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0 && errno != ENOENT && errno != ELOOP)
                 return -errno;
 

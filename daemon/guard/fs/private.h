@@ -89,7 +89,7 @@ typedef struct FdPath {
 FdPath fd_path(int fd);
 
 /* operation.c */
-#define OPERATION(name, fuse_request, op_kind)                    \
+#define OPERATION(name, fuse_request, op_kind)                  \
         __attribute__((cleanup(operation_end))) Operation name; \
         operation_begin(&(name), fuse_request, op_kind)
 void operation_begin(Operation *operation, fuse_req_t request, GuardOpKind kind);

@@ -85,7 +85,8 @@ static void note_event(Fs *fs, const struct inotify_event *event, const GuardOp 
         if (fs->guard->only && !streq(path, fs->guard->only))
                 return;
         if (text_is_utf8(path) && json_object_size(watcher->saved) < LIMIT_GUARD_WAKE_BACKLOG)
-                json_object_set_new(watcher->saved, path, json_boolean(nodes_find_name(&fs->nodes, folder, event->name)));
+                json_object_set_new(watcher->saved, path,
+                                    json_boolean(nodes_find_name(&fs->nodes, folder, event->name)));
         gather(watcher);
 }
 
@@ -162,7 +163,9 @@ void watcher_start(Fs *fs) {
                 return;
         }
         fs->watcher = xnew(Watcher);
-        *fs->watcher = (Watcher){ .fd = fd, .saved = must(json_object()), .timer = must(evtimer_new(guard->base, on_gathered, fs)) };
+        *fs->watcher = (Watcher){ .fd = fd,
+                                  .saved = must(json_object()),
+                                  .timer = must(evtimer_new(guard->base, on_gathered, fs)) };
         event_add(must(event_new(guard->base, fd, EV_READ | EV_PERSIST, on_events, fs)), NULL);
         watcher_add(fs, fs->nodes.root, &(GuardEntry){ .parent = guard->root, .name = "." });
 }

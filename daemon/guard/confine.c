@@ -1,7 +1,7 @@
 /* A guard works on files, and its mount namespace decides on which. This list keeps it from all else: it cannot make a
  * socket, start or trace a process, mount, or map code. Any other call fails with ENOSYS instead of ending the share,
  * since which ones libgit2 and the C library try first differs from version to version. */
-#include "daemon/guard/seccomp.h"
+#include "daemon/guard/confine.h"
 
 #include <seccomp.h>
 #include <sys/mman.h>
