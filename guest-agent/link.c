@@ -14,6 +14,7 @@
 #include "guest-agent/managed.h"
 #include "guest-agent/network.h"
 #include "guest-agent/session.h"
+#include "guest-agent/wake.h"
 #include "proto/channel/channel.h"
 #include "proto/guest.h"
 #include "proto/log.h"
@@ -60,8 +61,9 @@ static void on_channel_closed(Channel *channel, const Error *why, void *userdata
 }
 
 static void on_channel_ready(Channel *channel, struct bufferevent *control, void *userdata) {
-        static const RpcMethod *const tables[] = { machine_methods, folder_methods,  network_methods,
-                                                   session_methods, managed_methods, NULL };
+        static const RpcMethod *const tables[] = {
+                machine_methods, folder_methods, network_methods, session_methods, managed_methods, wake_methods, NULL
+        };
         static const RpcPeerSpec spec = { .tables = tables, .closed = on_peer_closed };
         state.peer = rpc_peer_new_stream(control, &spec, NULL);
 }

@@ -10,8 +10,8 @@ import socket
 import statistics
 import sys
 import time
-from pathlib import Path
 
+from figures import conditions, show
 from harness import TIMEOUT, Box, Daemon, run
 
 ROUNDS = 15
@@ -60,12 +60,6 @@ def download(box, host, listener, content):
     return sent / seconds / 1e6
 
 
-def show(label, values, digits):
-    low, median, high = statistics.quantiles(values, n=4)
-    print(f"{label:24} median {median:.{digits}f}, quartiles {low:.{digits}f} to {high:.{digits}f}, "
-          f"range {min(values):.{digits}f} to {max(values):.{digits}f}")
-
-
 def measure(daemon):
     box = Box(daemon.user("alice"), "--cpus", "1")
     box.user.ctl("start", box.name)
@@ -88,13 +82,10 @@ def main():
         daemon.start()
         load = os.getloadavg()[0]
         spliced, direct = measure(daemon)
-        kvm = any('"kvm": true' in record.read_text() for record in daemon.state_dir.glob("vms/*/vm.json"))
+        print(f"{conditions(daemon, load)}, {ROUNDS} rounds of {SECONDS} s")
     finally:
         daemon.destroy()
 
-    model = next(line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
-    print(f"{os.cpu_count()} x{model.partition(':')[2]}, {'KVM' if kvm else 'emulation'}, "
-          f"load {load:.1f} before and {os.getloadavg()[0]:.1f} after, {ROUNDS} rounds of {SECONDS} s")
     ratios = [through / without for through, without in zip(spliced, direct)]
     show("through the gate, MB/s", spliced, 0)
     show("without it, MB/s", direct, 0)
