@@ -2,6 +2,7 @@
 # and prints each outcome and then the whole tree. It is Perl because the core image has that, with the same rand().
 use strict;
 use warnings;
+no warnings "io";
 use Fcntl;
 
 my ($seed, $steps) = @ARGV;
@@ -60,7 +61,6 @@ my %on_files = (
 );
 my @kinds = (sort(keys %on_names), sort(keys %on_files), qw(open open save mkdir unlink unlink write read));
 
-no warnings "io";
 for my $step (1 .. $steps) {
     my ($kind, $slot, @numbers) = (pick(@kinds), int rand @open, map { int rand pick 10, 5000, 5000, 300000 } 1, 2);
     my @paths = (path, path);
