@@ -26,6 +26,8 @@ proto = declare_dependency(
         include_directories: top_include,
         dependencies: [libevent, jansson])
 
+subdir('ledger')
+
 # Apart from proto, so that the gate and the guest agent do not link libyaml. Without implicit folders, since ours has
 # a yaml.h too.
 libyaml = dependency('yaml-0.1')

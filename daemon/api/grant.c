@@ -1,7 +1,8 @@
-/* grant.* */
+/* grant.*, and what a sandbox did with its grants. */
 #include "daemon/api/api.h"
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/guard/guard.h"
+#include "daemon/core/guard/changes.h"
 #include "proto/path.h"
 
 typedef struct OnFolder {
@@ -61,6 +62,21 @@ static int list_hidden(RpcCall *call, const void *params, json_t **result, Error
         return 0;
 }
 
+typedef struct Changes {
+        Target target;
+        uint64_t skip;
+} Changes;
+
+static const RpcField changes_fields[] = {
+        SANDBOX_FIELD,
+        { "skip", RPC_UINT, RPC_OPTIONAL, offsetof(Changes, skip), "The `next` of the answer before." },
+        { 0 },
+};
+
+static int changes(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return changes_list(api_sandbox(), ((const Changes *)params)->skip, result, error);
+}
+
 const RpcMethod grant_methods[] = {
         { "grant.add", add, add_fields, sizeof(OnFolder),
           "Gives a sandbox a folder or a file, at once and after restarts, or changes its access.", "The grant.",
@@ -69,6 +85,11 @@ const RpcMethod grant_methods[] = {
           "Takes a folder away. By the reply, no open file reaches the host through that grant.",
           "`path`, and `still_through`: another grant that holds the folder, or null.", ON_SANDBOX },
         { "grant.list", list, sandbox_only_fields, sizeof(Target), "Lists a sandbox's folders.", "A list of grants.",
+          ON_SANDBOX },
+        { "sandbox.changes", changes, changes_fields, sizeof(Changes),
+          "Lists what a sandbox has changed in guarded folders, also while it is stopped.",
+          "`changes`, each with `path`, `change` (added, modified, deleted, renamed), `is_folder` and perhaps `from`; "
+          "`next` if more follow; and the folders that are `unguarded`, or whose list is `incomplete`.",
           ON_SANDBOX },
         { "grant.hidden", list_hidden, sandbox_only_fields, sizeof(Target),
           "Lists the files that are hidden in a running sandbox's folders.",

@@ -55,8 +55,9 @@ static uint32_t record_check(const unsigned char *record, size_t size, uint64_t 
 
 static unsigned char *record_encode(const LedgerRecord *record, uint64_t generation, size_t *size) {
         const char *path = record->path ?: "";
-        Stored stored = { 0, record->step, record->flags, strlen(path) + 1, record->other_size, record->time_ns,
-                          record->mark };
+        Stored stored = {
+                0, record->step, record->flags, strlen(path) + 1, record->other_size, record->time_ns, record->mark
+        };
         *size = sizeof stored + stored.path_size + stored.other_size;
         unsigned char *bytes = xcalloc(1, *size);
         void *other = mempcpy(mempcpy(bytes, &stored, sizeof stored), path, stored.path_size);
@@ -87,14 +88,16 @@ static size_t record_decode(const unsigned char *bytes, size_t left, uint64_t ge
         if (stored.step < LEDGER_MARK || stored.step > LEDGER_NODE || !is_text(path, stored.path_size) ||
             (two_paths && !is_text(other, stored.other_size)))
                 return 0;
-        *record = (LedgerRecord){ stored.step, stored.flags, path, other, stored.other_size, stored.time_ns,
-                                  stored.mark };
+        *record = (LedgerRecord){
+                stored.step, stored.flags, path, other, stored.other_size, stored.time_ns, stored.mark
+        };
         return size;
 }
 
 static bool header_write(Ledger *ledger, uint64_t generation, uint64_t start) {
-        Header header = { .version = VERSION, .incomplete = ledger->incomplete, .generation = generation,
-                          .start = start };
+        Header header = {
+                .version = VERSION, .incomplete = ledger->incomplete, .generation = generation, .start = start
+        };
         memcpy(header.magic, MAGIC, sizeof header.magic);
         return pwrite(ledger->fd, &header, sizeof header, 0) == sizeof header;
 }
@@ -195,9 +198,9 @@ static bool image_write(Ledger *ledger, uint64_t start, uint64_t limit) {
         while (walk_next(ledger, &walk, true)) {
                 const Node *node = walk.node;
                 if (node->flags || node->origin)
-                        image_add(&image, &(LedgerRecord){ LEDGER_NODE, node->flags, walk.path, node->origin,
-                                                           node->origin ? strlen(node->origin) + 1 : 0,
-                                                           node->moved_ns });
+                        image_add(&image,
+                                  &(LedgerRecord){ LEDGER_NODE, node->flags, walk.path, node->origin,
+                                                   node->origin ? strlen(node->origin) + 1 : 0, node->moved_ns });
         }
         ledger->incomplete |= walk.skipped;
         twalk_r(ledger->marks, image_add_mark, &image);

@@ -1,6 +1,4 @@
 # Apart from proto, since only sbxd and the guard use it, and it needs the GNU C library.
-ledger = declare_dependency(
-        link_with: static_library('ledger', 'file.c', 'list.c', 'state.c', dependencies: proto),
-        dependencies: proto)
+ledger_sources = files('file.c', 'list.c', 'state.c')
 
-unit_tests += [['ledger', [ledger]]]
+unit_tests += [['ledger', [declare_dependency(sources: ledger_sources, dependencies: proto)]]]

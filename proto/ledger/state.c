@@ -248,8 +248,8 @@ void ledger_apply(Ledger *ledger, const LedgerRecord *record) {
                 apply_create(ledger, node, record->flags & NODE_FOLDER);
                 break;
         case LEDGER_WRITE:
-                node->flags = (node->flags & NODE_GONE ? 0 : node->flags) | NODE_WRITTEN |
-                              (record->flags & NODE_FOLDER);
+                node->flags =
+                        (node->flags & NODE_GONE ? 0 : node->flags) | NODE_WRITTEN | (record->flags & NODE_FOLDER);
                 break;
         case LEDGER_REMOVE:
                 apply_remove(ledger, node, record->flags & NODE_FOLDER);

@@ -78,7 +78,16 @@ int changes_list(Sandbox *sandbox, uint64_t skip, json_t **result, Error *error)
         json_auto_t *changes = json_array();
         json_auto_t *incomplete = json_array();
         Page page = { changes, incomplete, .skip = skip };
+
+        /* A full ledger takes much memory, so callers take turns. */
+        static Condition turn;
+        static bool reading;
+        while (reading)
+                task_wait(&turn, 0);
+        reading = true;
         int r = off_loop(page_fill(&page, sandbox->daemon->host, sandbox->id, error));
+        reading = false;
+        condition_wake(&turn);
         if (r < 0)
                 return r;
         *result = json_pack("{sO sO so so*}", "changes", changes, "incomplete", incomplete, "unguarded",

@@ -93,9 +93,10 @@ static int ask_destroy(Journal *journal, const char *path, Loss loss) {
         free(question->path);
         question->path = xstrdup(path);
         question->loss = loss;
-        json_t *params = json_pack("{so sb}", "path", link_text(path, PATH_MAX - 1), "repository",
-                                   loss == LOSS_REPOSITORY);
-        question->call = link_call(journal->guard->link, "file.destroy", params, LINK_PROMPT, destroy_answered, journal);
+        json_t *params =
+                json_pack("{so sb}", "path", link_text(path, PATH_MAX - 1), "repository", loss == LOSS_REPOSITORY);
+        question->call =
+                link_call(journal->guard->link, "file.destroy", params, LINK_PROMPT, destroy_answered, journal);
         return GUARD_HOLD;
 }
 

@@ -7,11 +7,11 @@
 
 /* Whether the sandbox made this file or folder, and the host has not changed the file since. Makes no system call. */
 bool journal_made(Journal *journal, const char *path, const struct stat *st);
-/* Whether git tracks the file, or one in the folder, on evidence that the sandbox cannot have forged. Reads the index if
- * it has changed. */
+/* Whether git tracks the file, or one in the folder, on evidence that the sandbox cannot have forged. Reads the index
+ * if it has changed. */
 bool journal_tracked(Journal *journal, const char *path, const struct stat *st);
 /* Where the file was before the sandbox renamed it or a parent, or else `path` again. Free it. */
 char *journal_origin(Journal *journal, const char *path);
 
-/* Lists a file that the guard itself wrote on the sandbox's behalf. The file stays the host's. */
-void journal_note_write(Journal *journal, const char *path, bool existed);
+/* Lists a file that the guard itself wrote or removed on the sandbox's behalf. The file stays the host's. */
+void journal_note_write(Journal *journal, const char *path, bool existed, bool exists);

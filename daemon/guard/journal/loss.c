@@ -32,7 +32,7 @@ static bool ref_is_locked(const Repo *repo, const char *ref) {
 
 /* Git itself removes and replaces much in .git. This picks out what it never would. */
 static Loss repository_loss(Repo *repo, const char *inside, bool folder, Fate fate) {
-        static const char *const parts[] = { "",        "HEAD", "config", "description", "index", "info/exclude",
+        static const char *const parts[] = { "",        "HEAD", "config",      "description", "index", "info/exclude",
                                              "objects", "refs", "packed-refs", NULL };
         bool goes = fate == FATE_REMOVED || fate == FATE_MOVED;
         if (folder && fate != FATE_MOVED)

@@ -157,8 +157,8 @@ typedef struct PackCheck {
 
 static int pack_check_object(const git_oid *id, void *userdata) {
         PackCheck *check = userdata;
-        bool packed = now_monotonic_ms() < check->verify_until ? odb_reads(check->other_packs, id) :
-                                                                 git_odb_exists(check->other_packs, id);
+        bool packed = now_monotonic_ms() < check->verify_until ? odb_reads(check->other_packs, id)
+                                                               : git_odb_exists(check->other_packs, id);
         return packed || is_loose(check->repo, check->others, id) || object_loss(check->repo, id) == LOSS_NONE ? 0 : 1;
 }
 

@@ -58,8 +58,9 @@ void fact_set(Journal *journal, const char *kind, const char *subject, const voi
                 ledger_add(journal->ledger, &(LedgerRecord){ LEDGER_FACT, 0, key, value, size });
 }
 
-void journal_note_write(Journal *journal, const char *path, bool existed) {
-        ledger_add(journal->ledger, &(LedgerRecord){ existed ? LEDGER_WRITE : LEDGER_CREATE, 0, path });
+void journal_note_write(Journal *journal, const char *path, bool existed, bool exists) {
+        LedgerStep step = existed ? LEDGER_WRITE : LEDGER_CREATE;
+        ledger_add(journal->ledger, &(LedgerRecord){ exists ? step : LEDGER_REMOVE, 0, path });
 }
 
 static unsigned folder_flag(const GuardEntry *entry) {

@@ -1,7 +1,8 @@
 /* Finds the host's repositories in the folder, and tells what they track.
  *
  * The sandbox can write the index, and the host's git carries its entries over into the next one. So an entry counts
- * only if it was there before the sandbox first wrote the index, or if git would give the file's content away anyhow. */
+ * only if it was there before the sandbox first wrote the index, or if git would give the file's content away anyhow.
+ */
 #include <string.h>
 
 #include "daemon/guard/journal/journal-private.h"
