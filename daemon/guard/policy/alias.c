@@ -31,6 +31,12 @@ void open_files_mark(Policy *policy, const struct stat *status) {
                 file->marked = file->marked || is_same(file, status);
 }
 
-bool open_file_is_alias(const OpenFile *file, const GuardEntry *entry) {
-        return file && file->marked && entry->unlinked && entry->status.st_nlink > 0;
+bool open_file_is_alias(const Policy *policy, const GuardEntry *entry) {
+        if (!entry->unlinked || entry->status.st_nlink == 0)
+                return false;
+        const OpenFile *file;
+        TAILQ_FOREACH(file, &policy->open_files, entry)
+                if (file->marked && is_same(file, &entry->status))
+                        return true;
+        return false;
 }

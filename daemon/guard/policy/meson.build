@@ -1,5 +1,10 @@
-git_settings_sources = files('git-harmless.c', 'git-settings.c')
-guard_sources += git_settings_sources + files(
+git_settings = declare_dependency(
+        link_with: static_library('git-settings', 'git-harmless.c', 'git-settings.c', dependencies: proto),
+        dependencies: proto)
+unit_tests += [['protect', [git_settings]]]
+
+guard_dependencies += git_settings
+guard_sources += files(
         'alias.c',
         'judge.c',
         'move.c',

@@ -18,7 +18,7 @@ struct Policy {
         bool is_private;
 
         Places *places;
-        TAILQ_HEAD(, Stage) stages;
+        size_t n_stages;
         TAILQ_HEAD(, Question) questions;
         TAILQ_HEAD(, Removal) removals;
         TAILQ_HEAD(, OpenFile) open_files;
@@ -187,7 +187,7 @@ OpenFile *open_file_new(Policy *policy, const struct stat *status);
 void open_file_free(Policy *policy, OpenFile *file);
 /* Notes that a file is about to get a protected or secret name. */
 void open_files_mark(Policy *policy, const struct stat *status);
-bool open_file_is_alias(const OpenFile *file, const GuardEntry *entry);
+bool open_file_is_alias(const Policy *policy, const GuardEntry *entry);
 
 /* secret.c */
 

@@ -52,7 +52,6 @@ int policy_start(Guard *guard, json_t *whole, Error *error) {
                 return r;
         Policy *policy = guard->policy = xnew(Policy);
         *policy = (Policy){ .guard = guard, .places = places_new(guard) };
-        TAILQ_INIT(&policy->stages);
         TAILQ_INIT(&policy->questions);
         TAILQ_INIT(&policy->removals);
         TAILQ_INIT(&policy->open_files);
@@ -181,7 +180,9 @@ static int change_check(Policy *policy, GuardOp *op) {
         for (size_t i = 0; i < N_ELEMENTS(entries) && entries[i]->path; i++) {
                 if (entries[i]->exists && secret_is_read_only(policy, entries[i]->path, &entries[i]->status))
                         return refuse(op, "hidden");
-                int r = op->kind == GUARD_WRITE ? 0 : places_refresh(policy->places, entries[i]->path);
+                int r = op->kind == GUARD_WRITE || op->kind == GUARD_TOUCH
+                                ? 0
+                                : places_refresh(policy->places, entries[i]->path);
                 if (r < 0)
                         return r;
         }
@@ -208,8 +209,8 @@ int policy_before(Guard *guard, GuardOp *op) {
         Policy *policy = guard->policy;
         const GuardFile *file = op->file;
         if (file && file->substituted)
-                return file->policy ? stage_before(policy, op) : 0;
-        if (file && op->kind != GUARD_FLUSH && open_file_is_alias(file->policy, &op->entry))
+                return stage_before(policy, op);
+        if (open_file_is_alias(policy, &op->entry))
                 return refuse(op, "protected");
         if (op->kind == GUARD_READLINK)
                 places_notice(policy->places, op->entry.path, S_IFLNK);
@@ -234,17 +235,12 @@ static void after_rename(Policy *policy, const GuardOp *op) {
 
 static void after_file(Policy *policy, const GuardOp *op) {
         GuardFile *file = op->file;
-        bool opening = op->kind == GUARD_OPEN || op->kind == GUARD_CREATE;
-        if (opening && op->result == 0) {
-                if (!op->taken_over && !file->substituted)
-                        file->policy =
-                                open_file_new(policy, op->kind == GUARD_OPEN ? &op->entry.status : &op->now.status);
-        } else if (file->policy && (opening || op->kind == GUARD_RELEASE)) {
-                if (opening || file->substituted)
-                        stage_release(policy, op);
-                else
-                        open_file_free(policy, ptr_move(&file->policy));
-        }
+        if (op->kind == GUARD_RELEASE && file->substituted)
+                stage_release(policy, op);
+        else if (op->kind == GUARD_RELEASE)
+                open_file_free(policy, ptr_move(&file->policy));
+        else if ((op->kind == GUARD_OPEN || op->kind == GUARD_CREATE) && op->result == 0 && !file->substituted)
+                file->policy = open_file_new(policy, op->kind == GUARD_OPEN ? &op->entry.status : &op->now.status);
 }
 
 void policy_after(Guard *guard, const GuardOp *op) {

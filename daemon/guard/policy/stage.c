@@ -10,23 +10,13 @@
 #include "proto/limits.h"
 
 struct Stage {
-        TAILQ_ENTRY(Stage) entry;
-        int fd;
-        unsigned users;
         Content settled; /* what the host got from it last, or what it began as */
         bool spoiled;    /* a write was refused, so this is not what the guest meant */
 };
 
-static void stage_unref(Policy *policy, Stage *stage) {
-        if (--stage->users > 0)
-                return;
-        TAILQ_REMOVE(&policy->stages, stage, entry);
-        fd_close(&stage->fd);
-        content_clear(&stage->settled);
-        free(stage);
-}
-
-static int stage_new(Policy *policy, const GuardOp *op, Stage **made) {
+int stage_open(Policy *policy, GuardOp *op) {
+        if (policy->n_stages >= LIMIT_PROTECTED_WRITES)
+                return -EMFILE;
         scoped_content content = { 0 };
         int r = content_read(policy->guard, op->entry.path, &content);
         if (r < 0)
@@ -34,50 +24,23 @@ static int stage_new(Policy *policy, const GuardOp *op, Stage **made) {
         scoped_fd fd = memfd_create("protected", MFD_CLOEXEC);
         if (fd < 0 || fchmod(fd, (content.mode ? content.mode : op->mode) & 0777) < 0)
                 return -errno;
-        r = write_all(fd, content.data, content.size);
+        r = op->flags & O_TRUNC ? 0 : write_all(fd, content.data, content.size);
         if (r < 0)
                 return r;
 
-        Stage *stage = *made = xnew(Stage);
-        *stage = (Stage){ .fd = fd_move(&fd), .settled = content_copy(&content) };
-        TAILQ_INSERT_TAIL(&policy->stages, stage, entry);
-        return 0;
-}
-
-/* While a copy is open it is what the name shows, so a second writer shares it. */
-static int stage_for(Policy *policy, const GuardOp *op, Stage **found) {
-        size_t count = 0;
-        TAILQ_FOREACH(*found, &policy->stages, entry) {
-                struct stat status;
-                if (op->entry.exists && fstat((*found)->fd, &status) == 0 && status.st_dev == op->entry.status.st_dev &&
-                    status.st_ino == op->entry.status.st_ino)
-                        return 0;
-                count++;
-        }
-        return count < LIMIT_PROTECTED_WRITES ? stage_new(policy, op, found) : -EMFILE;
-}
-
-int stage_open(Policy *policy, GuardOp *op) {
-        Stage *stage;
-        int r = stage_for(policy, op, &stage);
-        if (r < 0)
-                return r;
-        stage->users++;
-        scoped_fd fd = fcntl(stage->fd, F_DUPFD_CLOEXEC, 0);
-        if (fd < 0 || ((op->flags & O_TRUNC) && ftruncate(fd, 0) < 0)) {
-                r = -errno;
-                stage_unref(policy, stage);
-                return r;
-        }
+        Stage *stage = op->file->policy = xnew(Stage);
+        stage->settled = content_copy(&content);
+        policy->n_stages++;
         op->file->fd = fd_move(&fd);
-        op->file->policy = stage;
         op->file->wants_flush = true;
         return 0;
 }
 
 /* Gives EPERM, and the content, if it needs the user. */
-static int settle(Policy *policy, Stage *stage, const char *path, Content *after) {
-        int r = stage->spoiled ? -EFBIG : content_read_fd(stage->fd, after);
+static int settle(Policy *policy, const GuardOp *op, Content *after) {
+        Stage *stage = op->file->policy;
+        const char *path = op->entry.path;
+        int r = stage->spoiled ? -EFBIG : content_read_fd(op->file->fd, after);
         if (r < 0 || content_equals(after, &stage->settled))
                 return r;
         scoped_content before = { 0 };
@@ -107,10 +70,10 @@ static int flush(Policy *policy, GuardOp *op) {
         /* A shell closes the file once before it has written anything. */
         Stage *stage = op->file->policy;
         struct stat status;
-        if (op->entry.unlinked || (!stage->spoiled && fstat(stage->fd, &status) == 0 && status.st_size == 0))
+        if (op->entry.unlinked || (!stage->spoiled && fstat(op->file->fd, &status) == 0 && status.st_size == 0))
                 return 0;
         scoped_content after = { 0 };
-        int r = settle(policy, stage, op->entry.path, &after);
+        int r = settle(policy, op, &after);
         if (r < 0) /* Git removes a file before it writes the new one. */
                 removal_undo(policy, op->entry.path);
         return r;
@@ -120,23 +83,19 @@ int stage_before(Policy *policy, GuardOp *op) {
         Stage *stage = op->file->policy;
         if (op->kind == GUARD_FLUSH)
                 return flush(policy, op);
-        if (op->kind != GUARD_WRITE && op->kind != GUARD_TRUNCATE)
-                return 0;
-        struct stat status;
-        if (fstat(stage->fd, &status) < 0)
-                return -errno;
-        if (op->size <= LIMIT_PROTECTED_BYTES && status.st_size <= LIMIT_PROTECTED_BYTES)
+        if ((op->kind != GUARD_WRITE && op->kind != GUARD_TRUNCATE) ||
+            (op->kind == GUARD_WRITE ? op->offset : 0) + op->size <= LIMIT_PROTECTED_BYTES)
                 return 0;
         stage->spoiled = true;
         return -EFBIG;
 }
 
 void stage_release(Policy *policy, const GuardOp *op) {
-        Stage *stage = ptr_move(&op->file->policy);
+        Stage *stage = op->file->policy;
         const char *path = op->entry.path;
         scoped_content after = { 0 };
-        if (op->kind == GUARD_RELEASE && stage->users == 1 && path && !op->entry.unlinked && !op->entry.hidden) {
-                int r = settle(policy, stage, path, &after);
+        if (!op->entry.unlinked && !op->entry.hidden) {
+                int r = settle(policy, op, &after);
                 if (r < 0) {
                         removal_undo(policy, path);
                         link_report(policy->guard->link, &(LinkReport){ .action = "protected", .path = path });
@@ -144,5 +103,7 @@ void stage_release(Policy *policy, const GuardOp *op) {
                 if (r == -EPERM)
                         question_ask(policy, path, &after);
         }
-        stage_unref(policy, stage);
+        content_clear(&stage->settled);
+        free(ptr_move(&op->file->policy));
+        policy->n_stages--;
 }

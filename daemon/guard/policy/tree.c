@@ -124,22 +124,16 @@ int content_write(Guard *guard, const char *path, const Content *content) {
         if (parent < 0)
                 return parent;
 
-        struct stat before, after;
-        bool existed = tree_stat(guard, path, &before);
-        int r = content->mode                              ? replace(parent, tree_name(path), content)
-                : unlinkat(parent, tree_name(path), 0) < 0 ? -errno
-                                                           : 0;
-        if (r < 0)
-                return r;
-        tree_stat(guard, path, &after);
-        JournalOp op = { .action = !content->mode ? JOURNAL_REMOVE
-                                   : existed      ? JOURNAL_WRITE
-                                                  : JOURNAL_CREATE,
-                         .path = path,
-                         .before = existed ? &before : NULL,
-                         .after = &after };
-        journal_record(guard->journal, &op);
-        return 0;
+        struct stat status;
+        bool existed = tree_stat(guard, path, &status);
+        int r = 0;
+        if (content->mode)
+                r = replace(parent, tree_name(path), content);
+        else if (unlinkat(parent, tree_name(path), 0) < 0)
+                r = -errno;
+        if (r == 0)
+                journal_note_write(guard->journal, path, existed, content->mode != 0);
+        return r;
 }
 
 typedef struct Walk {
