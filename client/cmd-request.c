@@ -26,13 +26,22 @@ static int wait_for_requests(const Invocation *invocation, json_t **requests, Er
         return r;
 }
 
+static void print_chain(const json_t *request) {
+        const json_t *chain = json_object_get(request, "chain");
+        print_line("        %s", text_of(request, "summary"));
+        for (size_t i = 0; i < json_array_size(chain); i++)
+                print_line("        | %s", text_of(json_array_get(chain, i), "text"));
+}
+
 static void print_request(const json_t *request) {
         scoped_free char *summary = request_summary(request);
         const char *asked = text_of(request, "asked");
         print_line("%s  %s asks for the %s", text_of(request, "id"), text_of(request, "sandbox"), summary);
         if (*asked && !request_is_tool(request) && !streq(asked, text_of(request, "target")))
                 print_line("        The agent wrote the path as: \"%s\"", asked);
-        if (request_is_tool(request))
+        if (request_is_monitor(request))
+                print_chain(request);
+        if (*text_of(request, "arguments"))
                 print_line("        The agent's arguments: %s", text_of(request, "arguments"));
         json_auto_t *change = request_change_lines(request);
         for (size_t i = 0; i < json_array_size(change); i++)
@@ -86,6 +95,9 @@ static int command_approve(Invocation *invocation, Error *error) {
                 return r;
         if (*text_of(result, "rule"))
                 say("Approved %s, %s.", text_of(result, "rule"), scope_words(text_of(result, "scope")));
+        else if (*text_of(result, "monitor"))
+                say("Approved %s, %s. The rule '%s' counts from zero.", text_of(result, "target"),
+                    scope_words(text_of(result, "scope")), text_of(result, "monitor"));
         else if (*text_of(result, "changed"))
                 say("Approved the change of %s.", text_of(result, "changed"));
         else if (*text_of(result, "tool"))

@@ -29,6 +29,7 @@ const CommandFamily command_families[] = {
         { "MCP servers", mcp_commands },
         { "Agents and settings files", catalogue_commands },
         { "Requests", request_commands },
+        { "The monitor", monitor_commands },
         { "Desktop prompts", notify_commands },
         { "Decisions", audit_commands },
         { "Images and disks", image_commands },

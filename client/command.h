@@ -65,7 +65,7 @@ struct Invocation {
 extern const CommandFamily command_families[];
 extern const Command run_commands[], session_commands[], sandbox_commands[], listing_commands[], folder_commands[],
         network_commands[], secret_commands[], request_commands[], audit_commands[], host_commands[], help_commands[],
-        catalogue_commands[];
+        catalogue_commands[], monitor_commands[];
 extern const Option global_options[], json_options[];
 
 /* `words` are the arguments after the program's name. Clear the invocation after a failure too. */

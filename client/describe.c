@@ -23,6 +23,10 @@ bool request_is_tool(const json_t *request) {
         return streq(text_of(request, "kind"), "tool");
 }
 
+bool request_is_monitor(const json_t *request) {
+        return streq(text_of(request, "kind"), "monitor");
+}
+
 bool request_is_change(const json_t *request) {
         return streq(text_of(request, "kind"), "file");
 }
@@ -65,6 +69,10 @@ char *request_summary(const json_t *request) {
                 return network_request_summary(request);
         if (request_is_tool(request))
                 return xasprintf("tool %s", text_of(request, "target"));
+        if (request_is_monitor(request))
+                return json_get_bool(request, "alert")
+                               ? xasprintf("end of the monitor's alert '%s'", text_of(request, "rule"))
+                               : xasprintf("release of what the monitor holds: %s", text_of(request, "target"));
         if (request_is_change(request))
                 return xasprintf("change of the protected file %s", text_of(request, "target"));
         return xasprintf("%s %s (%s)", request_noun(request), text_of(request, "target"),

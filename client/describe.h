@@ -10,6 +10,7 @@ void say_how_to_return(const char *sandbox, const char *session);
 char *request_summary(const json_t *request);
 bool request_is_network(const json_t *request);
 bool request_is_tool(const json_t *request);
+bool request_is_monitor(const json_t *request);
 /* Whether it is about a write to a protected file. */
 bool request_is_change(const json_t *request);
 /* The lines of such a request's change, not escaped yet. None for any other request. */

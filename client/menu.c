@@ -20,6 +20,7 @@
 #define ARGUMENT_LINES_MAX 10
 #define CHANGE_FRAME_LINES 12 /* of the screen, around a change and its path */
 #define CHANGE_LINES_MIN 3
+#define CHAIN_LINES_MAX 12
 #define MARGIN "  | "
 
 typedef struct Choice {
@@ -142,14 +143,33 @@ static void draw_change_question(Menu *menu, const char *id, struct evbuffer *pa
                                                : "");
 }
 
+/* The summary comes last and whole, since it names what gets approved. */
+static void draw_monitor_question(const Menu *menu, const char *id, struct evbuffer *page) {
+        const json_t *request = menu->shown, *chain = json_object_get(request, "chain");
+        size_t count = json_array_size(chain), skipped = count - MIN(count, CHAIN_LINES_MAX);
+        if (count > 0)
+                evbuffer_add_printf(page, "What led to it%s:\r\n", skipped ? " (`sbxctl requests` shows more)" : "");
+        for (size_t i = skipped; i < count; i++)
+                draw_quoted(page, text_of(json_array_get(chain, i), "text"), 2);
+        if (*text_of(request, "arguments")) {
+                evbuffer_add_printf(page, "The agent's arguments:\r\n");
+                draw_quoted(page, text_of(request, "arguments"), ARGUMENT_LINES_MAX);
+        }
+        evbuffer_add_printf(page, "Request %s is %s of the monitor:\r\n", id,
+                            json_get_bool(request, "alert") ? "an alert" : "a question");
+        draw_quoted(page, text_of(request, "summary"), SIZE_MAX);
+        evbuffer_add_printf(page, "\r\n  [a] approve   %s[n] deny\r\n",
+                            json_get_bool(request, "can_keep") ? "[k] approve for this sandbox   " : "");
+}
+
 static bool is_about_folder(const Menu *menu) {
-        return !request_is_network(menu->shown) && !request_is_tool(menu->shown) && !request_is_change(menu->shown);
+        return streq(text_of(menu->shown, "kind"), "folder");
 }
 
 static void draw_confirmation(const Menu *menu, struct evbuffer *page) {
         const Choice *choice = &menu->choice;
-        bool once =
-                request_is_tool(menu->shown) || request_is_change(menu->shown) || json_get_bool(menu->shown, "held");
+        bool once = request_is_tool(menu->shown) || request_is_change(menu->shown) || request_is_monitor(menu->shown) ||
+                    json_get_bool(menu->shown, "held");
         const char *scope = choice->always ? "always" : choice->keep ? "sandbox" : once ? "once" : "session";
         if (request_is_tool(menu->shown) && !streq(scope, "once"))
                 evbuffer_add_printf(page, "Press Enter to allow it %s, with any arguments. ", scope_words(scope));
@@ -176,6 +196,8 @@ static void draw_request(Menu *menu, struct evbuffer *page) {
         /* Last and whole, since this is what gets approved. */
         if (request_is_tool(request))
                 draw_tool_question(menu, id, page);
+        else if (request_is_monitor(request))
+                draw_monitor_question(menu, id, page);
         else if (request_is_change(request))
                 draw_change_question(menu, id, page);
         else
@@ -270,7 +292,7 @@ static void answer(Menu *menu, bool approve) {
                 show(menu, 0);
 }
 
-/* These three return whether the key was one of their choices. */
+/* These four return whether the key was one of their choices. */
 static bool choose_for_folder(Menu *menu, char key) {
         Choice *choice = &menu->choice;
         if (json_get_bool(menu->shown, "needs_force") || !strchr("ark", key))
@@ -290,6 +312,13 @@ static bool choose_for_change(Menu *menu, char key) {
         return true;
 }
 
+static bool choose_for_monitor(Menu *menu, char key) {
+        if (key != 'a' && !(key == 'k' && json_get_bool(menu->shown, "can_keep")))
+                return false;
+        menu->choice = (Choice){ .approve = true, .keep = key == 'k' };
+        return true;
+}
+
 /* A private address takes a key of its own first, so that the keys which approved the name do not approve it too. */
 static bool choose_scope(Menu *menu, char key) {
         if (!strchr(waits_for_lan(menu) ? "l" : "ake", key))
@@ -302,9 +331,10 @@ static bool choose_scope(Menu *menu, char key) {
 }
 
 static void take_key(Menu *menu, char key) {
-        bool (*choose)(Menu *, char) = request_is_change(menu->shown) ? choose_for_change
-                                       : is_about_folder(menu)        ? choose_for_folder
-                                                                      : choose_scope;
+        bool (*choose)(Menu *, char) = request_is_change(menu->shown)    ? choose_for_change
+                                       : request_is_monitor(menu->shown) ? choose_for_monitor
+                                       : is_about_folder(menu)           ? choose_for_folder
+                                                                         : choose_scope;
         if (menu->shown && choose(menu, key))
                 return;
 

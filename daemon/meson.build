@@ -10,6 +10,7 @@ store = declare_dependency(
                                   'store/audit.c',
                                   'store/database.c',
                                   'store/migrations.c',
+                                  'store/monitor.c',
                                   'store/network.c',
                                   'store/sandboxes.c',
                                   'store/tools.c',
@@ -74,6 +75,7 @@ api_sources = files(
         'api/grant.c',
         'api/image.c',
         'api/mcp.c',
+        'api/monitor.c',
         'api/request.c',
         'api/rule.c',
         'api/sandbox.c',
@@ -88,4 +90,4 @@ executable('sbxd', 'main.c', 'places.c', api_sources,
 
 unit_tests += [['agent-definition', [core]], ['folder-policy', [core]], ['store', [core]], ['task', [core]]]
 unit_tests += [['remedy', [core]], ['rule-list', [core]], ['seal', [core]], ['secret-catalogue', [core]]]
-unit_tests += [['tool-policy', [core]]]
+unit_tests += [['monitor', [core, monitor_rules_path]], ['tool-policy', [core]]]

@@ -9,6 +9,8 @@
 #include "proto/limits.h"
 #include "proto/text.h"
 
+#define CHAIN_LINES_MAX 4
+
 typedef struct Body {
         struct evbuffer *text;
         bool markup;
@@ -63,6 +65,8 @@ static const char *wish(const json_t *request) {
                 return "to call a tool";
         if (request_is_change(request))
                 return "to change a file that your host runs";
+        if (request_is_monitor(request))
+                return json_get_bool(request, "alert") ? "to go on after an alert" : "for what the monitor holds";
         if (!streq(text_of(request, "kind"), "folder"))
                 return "for your approval";
         if (json_get_bool(request, "hidden") && json_get_bool(request, "file"))
@@ -79,7 +83,7 @@ static const char *obstacle(const json_t *request) {
         if (json_get_bool(request, "needs_lan"))
                 return "That is your own network or machine, so it cannot be allowed from here.";
         if (!fits(text_of(request, "target")) || !fits(text_of(request, "arguments")) ||
-            !fits(text_of(request, "change")))
+            !fits(text_of(request, "change")) || !fits(text_of(request, "summary")))
                 return "It is too long to allow from here. `sbxctl requests` shows all of it.";
         return NULL;
 }
@@ -87,7 +91,8 @@ static const char *obstacle(const json_t *request) {
 static json_t *buttons_for(const json_t *request) {
         json_t *buttons = json_object();
         if (!obstacle(request) && !*text_of(request, "problem")) {
-                bool once = request_is_tool(request) || request_is_change(request) || json_get_bool(request, "held");
+                bool once = request_is_tool(request) || request_is_change(request) || request_is_monitor(request) ||
+                            json_get_bool(request, "held");
                 json_object_set_new(buttons, BUTTON_ALLOW, json_string(once ? "Allow once" : "Allow"));
                 if (json_get_bool(request, "writable"))
                         json_object_set_new(buttons, BUTTON_READ_ONLY, json_string("Read-only"));
@@ -109,9 +114,17 @@ static void add_commands(Body *body, const json_t *request) {
         add_line(body, "Type: ", commands, "");
 }
 
+static void add_chain(Body *body, const json_t *chain) {
+        size_t count = json_array_size(chain);
+        for (size_t i = count - MIN(count, CHAIN_LINES_MAX); i < count; i++)
+                add_line(body, "", text_of(json_array_get(chain, i), "text"), "");
+}
+
 json_t *wording_of_request(const json_t *request, const char *note, Abilities abilities) {
         Body body = { must(evbuffer_new()), abilities.markup };
         add_line(&body, "", text_of(request, "target"), "");
+        if (request_is_monitor(request))
+                add_line(&body, "", text_of(request, "summary"), "");
         if (request_is_network(request) && request_caution(request))
                 add_line(&body, "That is ", request_caution(request), ".");
         if (*text_of(request, "address"))
@@ -123,7 +136,8 @@ json_t *wording_of_request(const json_t *request, const char *note, Abilities ab
         if (note)
                 add_line(&body, "", note, "");
         add_commands(&body, request);
-        if (request_is_tool(request))
+        add_chain(&body, json_object_get(request, "chain"));
+        if (*text_of(request, "arguments"))
                 add_line(&body, "The agent's arguments: ", text_of(request, "arguments"), "");
         if (request_is_change(request))
                 add_line(&body, "The change: ", text_of(request, "change"), "");

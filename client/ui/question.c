@@ -68,6 +68,16 @@ static void add_change(Page *page, const json_t *request) {
         }
 }
 
+static void add_chain(Page *page, const json_t *request) {
+        const json_t *chain = json_object_get(request, "chain");
+        add_quote(page, "The monitor says:", STYLE_WARNING, text_of(request, "summary"));
+        for (size_t i = 0; i < json_array_size(chain); i++)
+                if (i == 0)
+                        add_quote(page, "What led to it:", STYLE_PLAIN, text_of(json_array_get(chain, i), "text"));
+                else
+                        page_quote(page, STYLE_PLAIN, text_of(json_array_get(chain, i), "text"));
+}
+
 static char *heading_of(const json_t *request) {
         if (is_kind(request, "folder"))
                 return xasprintf("for this %s, %s", request_noun(request),
@@ -96,6 +106,7 @@ static void describe(const json_t *request, Page *page) {
         add_quote(page, "It cannot be approved:", STYLE_BAD, text_of(request, "problem"));
         add_quote(page, "The agent's arguments:", STYLE_PLAIN, text_of(request, "arguments"));
         add_change(page, request);
+        add_chain(page, request);
         add_quote(page, "The agent wrote it as:", STYLE_PLAIN, streq(asked, target) ? "" : asked);
         add_quote(page, "The agent says:", STYLE_PLAIN, text_of(request, "reason"));
 }
@@ -119,6 +130,8 @@ static Offer offer_of(const Question *question) {
                 return (Offer){ "ark", "a:approve|r:read-only|k:keep|" };
         if (is_kind(request, "tool"))
                 return (Offer){ "ake", "a:this call|k:this sandbox|e:every sandbox|" };
+        if (json_get_bool(request, "can_keep"))
+                return (Offer){ "ak", "a:approve|k:this sandbox|" };
         if (!request_is_network(request))
                 return (Offer){ "a", "a:approve|" };
         if (waits_for_lan(question))

@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
+#include "daemon/core/monitor/monitor.h"
 #include "daemon/core/remedy.h"
 #include "daemon/core/sandbox.h"
 #include "daemon/core/session.h"
@@ -156,15 +157,23 @@ static int count_coarsely(Sandbox *sandbox, const AuditEntry *entry, uint64_t co
 
 void audit_count(Sandbox *sandbox, const AuditEntry *entry) {
         count_coarsely(sandbox, entry, 1, NULL);
+        monitor_observe(sandbox, entry, 1);
 }
 
-int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
+static int record_within_budget(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
         uint64_t now = now_monotonic_ms();
         uint64_t paid_until = MAX(sandbox->rows_paid_until, now) + 1000 / LIMIT_AUDIT_ROWS_PER_SECOND;
         if (paid_until > now + ROWS_BURST_MS)
                 return count_coarsely(sandbox, entry, count, error);
         sandbox->rows_paid_until = paid_until;
         return record_counted(sandbox, entry, count, error);
+}
+
+int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, Error *error) {
+        int r = record_within_budget(sandbox, entry, count, error);
+        if (r == 0)
+                monitor_observe(sandbox, entry, count);
+        return r;
 }
 
 int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *error) {

@@ -5,6 +5,7 @@
 
 #include "daemon/core/agent/definition.h"
 #include "daemon/core/agent/pin.h"
+#include "daemon/core/monitor/rules.h"
 #include "daemon/core/sandbox-setup.h"
 #include "daemon/host/apt-mirror.h"
 #include "proto/limits.h"
@@ -68,6 +69,8 @@ static const RpcField config_fields[] = {
         { "mirrors", RPC_OBJECT, RPC_OPTIONAL, offsetof(ConfigFile, any_mirror), "Of presets.",
           .fields = mirror_fields },
         { "gateways", RPC_MAP, RPC_OPTIONAL, AT(gateways), "Of pinned agents.", 0, LIMIT_AGENT_PINS, .item = &gateway },
+        { "monitor", RPC_MAP, RPC_OPTIONAL, AT(monitor), "Its rules.", 0, LIMIT_MONITOR_RULES,
+          .item = &monitor_rule_field },
         { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, 1000, .item = &word },
         { "socket_group", RPC_STRING, RPC_OPTIONAL, AT(socket_group), "Who may use the socket.", 1, 255 },
         { "libvirt_uri", RPC_STRING, RPC_OPTIONAL, AT(libvirt_uri), "In place of the embedded driver.", 1, URL_MAX },
@@ -226,7 +229,7 @@ static int check(const Settings *settings, Config *config, Error *error) {
         return settle_resources(settings, &config->defaults, &config->limits, error);
 }
 
-int config_load(const char *path, const char *agents_dir, Config *config, Error *error) {
+int config_load(const char *path, const char *helper_dir, Config *config, Error *error) {
         ConfigFile read = { .config = {
                                     .socket_group = "sbx",
                                     .accelerator = "auto",
@@ -240,6 +243,8 @@ int config_load(const char *path, const char *agents_dir, Config *config, Error 
                                     .audit_bytes = 256 * MIB,
                             } };
 
+        scoped_free char *agents_dir = xasprintf("%s/agents", helper_dir);
+        scoped_free char *rules_path = xasprintf("%s/monitor.yaml", helper_dir);
         scoped(settings_free) Settings *settings = NULL;
         int r = settings_read(path ? path : DEFAULT_CONFIG_PATH, config_fields, &read, &settings, error);
         if (r == -ENOENT && !path)
@@ -250,8 +255,11 @@ int config_load(const char *path, const char *agents_dir, Config *config, Error 
                 return r;
         json_object_set_new(settings->document, "agents", read.config.agents);
         r = check(settings, &read.config, error);
+        if (r == 0)
+                r = monitor_rules_load(rules_path, settings, &read.config.monitor, error);
         if (r < 0)
                 return r;
+        json_object_set_new(settings->document, "monitor", read.config.monitor);
 
         if (read.no_proxy)
                 read.config.image.no_proxy = join_hosts(settings->document, read.no_proxy);

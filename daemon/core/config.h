@@ -31,6 +31,7 @@ typedef struct Config {
         json_t *apt_mirrors; /* the URLs that the core image uses */
         json_t *agents;      /* the installed definitions, by name */
         json_t *gateways;    /* the name of a pinned agent: a URL */
+        json_t *monitor;     /* its rules, as monitor/rules.h has them */
         Resources defaults;
         Resources limits; /* for one sandbox; by default what the host has */
         uint64_t request_timeout_ms;
@@ -40,5 +41,5 @@ typedef struct Config {
 } Config;
 
 /* Blocks. With a NULL path, reads DEFAULT_CONFIG_PATH if it is there. What the file leaves out gets its default. */
-int config_load(const char *path, const char *agents_dir, Config *config, Error *error);
+int config_load(const char *path, const char *helper_dir, Config *config, Error *error);
 void config_clear(Config *config);

@@ -24,8 +24,9 @@ typedef struct Daemon {
         struct Trust *trust;
         struct Reloader *reloader;
         LIST_HEAD(, Broker) brokers;
-        bool kvm_is_broken; /* it was offered, but a guest answered only under emulation */
-        bool kvm_works;     /* a guest has answered under it */
+        LIST_HEAD(, Monitor) monitors; /* of the sandboxes that have needed theirs */
+        bool kvm_is_broken;            /* it was offered, but a guest answered only under emulation */
+        bool kvm_works;                /* a guest has answered under it */
 } Daemon;
 
 /* Who asked for something, and where to tell them how it is going. */

@@ -5,6 +5,7 @@
 #include "daemon/core/grant.h"
 #include "daemon/core/guard/guard.h"
 #include "daemon/core/machine.h"
+#include "daemon/core/monitor/monitor.h"
 #include "daemon/core/network.h"
 #include "daemon/core/remedy.h"
 #include "daemon/core/request.h"
@@ -169,6 +170,49 @@ static int connection_wanted(RpcCall *call, const void *params, json_t **result,
         return 0;
 }
 
+typedef struct Watched {
+        Connect to;
+        const char *request;
+        json_t *by_target;
+} Watched;
+
+#define HOST_FIELD \
+        { "host", RPC_STRING, RPC_REQUIRED, offsetof(Watched, to.host), NULL, 1, HOST_SIZE - 1 }
+#define PORT_FIELD \
+        { "port", RPC_UINT, RPC_REQUIRED, offsetof(Watched, to.port), NULL, 1, UINT16_MAX }
+#define BY_TARGET_FIELD(name)                                                                                    \
+        {                                                                                                        \
+                name, RPC_MAP, RPC_REQUIRED, offsetof(Watched, by_target), NULL, 0, LIMIT_MONITOR_CHAIN_TARGETS, \
+                        .item = &amount                                                                          \
+        }
+
+static const RpcField amount = { .type = RPC_UINT, .max = UINT64_C(1) << 44 };
+static const RpcField upload_fields[] = { HOST_FIELD, PORT_FIELD, BY_TARGET_FIELD("sent"), { 0 } };
+static const RpcField intake_fields[] = { BY_TARGET_FIELD("from"), { 0 } };
+static const RpcField destroy_fields[] = {
+        HOST_FIELD,
+        PORT_FIELD,
+        { "request", RPC_STRING, RPC_REQUIRED, offsetof(Watched, request), NULL, 1, 1024 },
+        { 0 },
+};
+
+static int upload_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Watched *wanted = params;
+        return monitor_allow_upload(((Machine *)rpc_call_userdata(call))->sandbox, wanted->to.host,
+                                    (uint16_t)wanted->to.port, wanted->by_target, result, error);
+}
+
+static int destruction_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Watched *wanted = params;
+        return monitor_judge_request(((Machine *)rpc_call_userdata(call))->sandbox, wanted->to.host,
+                                     (uint16_t)wanted->to.port, wanted->request, error);
+}
+
+static int intake_reported(RpcCall *call, const void *params, json_t **result, Error *error) {
+        return monitor_note_intake(((Machine *)rpc_call_userdata(call))->sandbox, ((const Watched *)params)->by_target,
+                                   error);
+}
+
 typedef struct OnSecret {
         const char *name;
 } OnSecret;
@@ -284,6 +328,9 @@ const RpcMethod gate_methods[] = {
         { "network.request", rule_wanted, network_request_fields, sizeof(RuleWanted), .flags = GATE_METHOD_WAITS },
         { "network.connect", connection_wanted, connect_fields, sizeof(Connect),
           .flags = GATE_METHOD_WAITS | GATE_METHOD_FREQUENT },
+        { "monitor.upload", upload_wanted, upload_fields, sizeof(Watched), .flags = GATE_METHOD_WAITS },
+        { "monitor.destroy", destruction_wanted, destroy_fields, sizeof(Watched), .flags = GATE_METHOD_WAITS },
+        { "monitor.intake", intake_reported, intake_fields, sizeof(Watched) },
         { "secret.get", secret_get, secret_fields, sizeof(OnSecret), .flags = GATE_METHOD_WAITS },
         { "secret.stale", secret_stale, secret_fields, sizeof(OnSecret) },
         { "tool.list", tools_wanted, job_fields, sizeof(OnTool), .flags = GATE_METHOD_WAITS },

@@ -162,6 +162,18 @@ static int server_start(Grant *grant, Machine *machine, const char *id, const Ow
                 share_start(machine->host, &machine->vm, id, owner, folder, writable, guarded ? &guard : NULL, error));
 }
 
+/* A guard tells the monitor of the first read. Without one, and for a file that the workspace's guard now shows too,
+ * the grant itself counts as that. */
+static int tell_monitor(Grant *grant, const Owner *owner, const Folder *folder, Error *error) {
+        const Grant *workspace = grant_workspace(grant->sandbox);
+        if (grant->workspace)
+                return monitor_note_workspace(grant->sandbox, owner, folder, error);
+        if (grant_is_cache(grant) ||
+            (grant_wants_guard(grant) && !(grant->file && workspace && path_within(grant->path, workspace->path))))
+                return 0;
+        return monitor_read_private(grant->sandbox, grant->path, error);
+}
+
 static int share_build(Grant *grant, Machine *machine, const char *id, const Owner *owner, const Folder *folder,
                        Error *error) {
         bool guarded = grant_wants_guard(grant);
@@ -194,6 +206,8 @@ int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder
         int r = link_await(machine, error);
         if (r == 0)
                 r = grant_unshare(grant, error);
+        if (r == 0)
+                r = tell_monitor(grant, owner, folder, error);
         /* A file is bound over itself where a folder holds it, so that folder must show it. */
         if (r == 0 && grant->file)
                 r = guards_publish(grant->sandbox, grant->path, error);

@@ -26,6 +26,7 @@ void machine_unref(Machine *machine) {
         if (--machine->references > 0)
                 return;
         sandbox_unref(machine->sandbox);
+        json_decref(machine->tool_hints);
         free(machine);
 }
 

@@ -24,6 +24,8 @@ struct Machine {
         uint64_t calls_paid_until; /* the rate limit on what the gate sends, in microseconds */
         struct event *resume_timer;
 
+        json_t *tool_hints; /* see tool/nature.h */
+
         bool halting, halted;
 };
 

@@ -2,6 +2,7 @@
 #include "daemon/core/agent/agent.h"
 #include "daemon/core/agent/pin.h"
 #include "daemon/core/authority.h"
+#include "daemon/core/monitor/monitor.h"
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/trust.h"
@@ -155,11 +156,15 @@ static int policy_send(Machine *machine, Error *error) {
         uint64_t deadline = deadline_in(POLICY_TIMEOUT_MS);
         while (!machine->gate && !machine->halting && task_wait(&sandbox->changed, deadline))
                 continue;
+        /* First, since a new gate lets nothing out before it has a policy. */
+        int r = monitor_tell_gate(machine, error);
+        if (r < 0)
+                return r;
         if (!machine->gate)
                 return error_set(error, ENOTCONN, NULL, "its gate is out of reach");
 
         json_auto_t *authority = NULL;
-        int r = authority_get(sandbox, &authority, error);
+        r = authority_get(sandbox, &authority, error);
         if (r < 0)
                 return r;
 

@@ -7,7 +7,7 @@
 
 typedef struct Reloader {
         const char *path;
-        char *agents_dir;
+        char *helper_dir;
         Config config;
         /* Every version of the file, as a task that is waiting, or building an image, may point into an older one. They
          * are small, and only root adds to them. */
@@ -16,8 +16,8 @@ typedef struct Reloader {
         Condition done;
 } Reloader;
 
-static int read_all(const char *path, const char *agents_dir, Config *config, Trust **trust, Error *error) {
-        int r = config_load(path, agents_dir, config, error);
+static int read_all(const char *path, const char *helper_dir, Config *config, Trust **trust, Error *error) {
+        int r = config_load(path, helper_dir, config, error);
         if (r < 0)
                 return r;
         r = trust_load(config->image.ca_files, trust, error);
@@ -28,8 +28,7 @@ static int read_all(const char *path, const char *agents_dir, Config *config, Tr
 
 int reload_open(Daemon *daemon, const char *path, const char *helper_dir, Error *error) {
         scoped_free Reloader *reloader = xnew(Reloader);
-        scoped_free char *agents_dir = xasprintf("%s/agents", helper_dir);
-        int r = read_all(path, agents_dir, &reloader->config, &daemon->trust, error);
+        int r = read_all(path, helper_dir, &reloader->config, &daemon->trust, error);
         if (r < 0)
                 return r;
         /* Sandboxes must stay within reach, so a lost file does not stop the start. doctor reports it. */
@@ -37,7 +36,7 @@ int reload_open(Daemon *daemon, const char *path, const char *helper_dir, Error 
                 log_warning("%s", daemon->trust->problem.message);
 
         reloader->path = path;
-        reloader->agents_dir = ptr_move(&agents_dir);
+        reloader->helper_dir = xstrdup(helper_dir);
         reloader->retired = must(json_array());
         daemon->config = &reloader->config;
         daemon->reloader = ptr_move(&reloader);
@@ -81,10 +80,10 @@ static void apply(Daemon *daemon, const Config *config, Trust *trust) {
 }
 
 static int read_and_apply(Daemon *daemon, json_t **needs_restart, Error *error) {
-        const char *path = daemon->reloader->path, *agents_dir = daemon->reloader->agents_dir;
+        const char *path = daemon->reloader->path, *helper_dir = daemon->reloader->helper_dir;
         Config config;
         scoped(trust_free) Trust *trust = NULL;
-        int r = off_loop(read_all(path, agents_dir, &config, &trust, error));
+        int r = off_loop(read_all(path, helper_dir, &config, &trust, error));
         if (r < 0)
                 return r;
 

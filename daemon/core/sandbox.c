@@ -5,6 +5,7 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/monitor/monitor.h"
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
 #include "proto/log.h"
@@ -60,6 +61,7 @@ void sandbox_unref(Sandbox *sandbox) {
                 return;
         event_clear(&sandbox->idle_timer);
         audit_flush_counts(sandbox);
+        monitor_release(sandbox);
         network_free(sandbox->network);
         json_decref(sandbox->env);
         json_decref(sandbox->setup);

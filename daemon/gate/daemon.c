@@ -1,6 +1,7 @@
 /* The connection from sbxd, and the methods that it calls. */
 #include "daemon/gate/credentials/credentials.h"
 #include "daemon/gate/gate.h"
+#include "daemon/gate/monitor/meter.h"
 #include "daemon/gate/net/network.h"
 #include "daemon/gate/net/policy.h"
 #include "proto/guest.h"
@@ -120,10 +121,16 @@ static int policy_set(RpcCall *call, const void *params, json_t **result, Error 
         return 0;
 }
 
+static int monitor_set(RpcCall *call, const void *params, json_t **result, Error *error) {
+        meters_take_orders(rpc_call_userdata(call), params);
+        return 0;
+}
+
 static const RpcMethod methods[] = {
         { "gate.hello", gate_hello, hello_fields, sizeof(Hello) },
         { "channel.connect", channel_connect },
         { "policy.set", policy_set, policy_fields, sizeof(Policy) },
+        { "monitor.set", monitor_set, meter_order_fields, sizeof(MeterOrders) },
         { "guest.call", guest_call, guest_call_fields, sizeof(GuestCall) },
         { "session.attach", session_attach, attach_fields, sizeof(Attach) },
         { 0 },

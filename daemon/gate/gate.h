@@ -5,7 +5,9 @@
 #include "proto/rpc.h"
 
 typedef struct Attachment Attachment;
+typedef struct Consent Consent;
 typedef struct Credentials Credentials;
+typedef struct Meters Meters;
 typedef struct Network Network;
 typedef struct Policy Policy;
 typedef struct Question Question;
@@ -31,6 +33,8 @@ typedef struct Gate {
         Reports *reports;
         Network *network;
         Credentials *credentials; /* belongs to credentials/, which makes it when it first needs it */
+        Meters *meters;           /* NULL until sbxd has sent monitor.set */
+        LIST_HEAD(, Consent) consents;
 } Gate;
 
 /* daemon.c: what sbxd may ask. Takes over `fd`, in place of any earlier connection. */

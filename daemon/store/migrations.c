@@ -68,6 +68,16 @@ static const char *const migrations[] = {
 
         /* A grant of a single file. */
         "ALTER TABLE grants ADD COLUMN file BOOLEAN NOT NULL DEFAULT 0;",
+
+        /* The JSON is described in core/monitor/private.h. A guest may have written the git settings of a workspace
+         * that has been shared already, so that has no remotes. */
+        "CREATE TABLE monitors ("
+        "  sandbox TEXT PRIMARY KEY REFERENCES sandboxes ON DELETE CASCADE, state JSON_TEXT NOT NULL);"
+        "CREATE TABLE monitor_actions (owner INTEGER PRIMARY KEY, actions JSON_TEXT NOT NULL);"
+        "CREATE TABLE remotes ("
+        "  owner INTEGER NOT NULL, path TEXT NOT NULL, hosts JSON_TEXT NOT NULL, PRIMARY KEY (owner, path));"
+        "INSERT OR IGNORE INTO remotes SELECT owner, path, '[]' FROM grants JOIN sandboxes ON sandbox = sandboxes.id"
+        "  WHERE writable AND image IS NOT NULL;",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

@@ -43,6 +43,28 @@ static int write_ask(RpcCall *call, const void *params, json_t **result, Error *
         return r < 0 ? r : write_request(sandbox_of(call), path, ((const OnPath *)params)->change, result, error);
 }
 
+static const RpcField private_fields[] = { PATH_FIELD, { 0 } };
+
+static int file_private(RpcCall *call, const void *params, json_t **result, Error *error) {
+        scoped_free char *path = NULL;
+        int r = subject_of(call, params, &path, error);
+        return r < 0 ? r : monitor_read_private(sandbox_of(call), path, error);
+}
+
+static const RpcField destroy_fields[] = {
+        PATH_FIELD,
+        { "repository", RPC_BOOL, RPC_OPTIONAL, offsetof(OnPath, repository) },
+        { 0 },
+};
+
+static int file_destroy(RpcCall *call, const void *params, json_t **result, Error *error) {
+        scoped_free char *path = NULL;
+        int r = subject_of(call, params, &path, error);
+        if (r < 0)
+                return r;
+        return monitor_judge_deletion(sandbox_of(call), path, ((const OnPath *)params)->repository, result, error);
+}
+
 typedef struct Batch {
         json_t *items;
 } Batch;
@@ -138,6 +160,8 @@ static int audit_report(RpcCall *call, const void *params, json_t **result, Erro
 const RpcMethod guard_methods[] = {
         { "audit.report", audit_report, report_fields, sizeof(Batch) },
         { "write.ask", write_ask, write_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
+        { "file.private", file_private, private_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
+        { "file.destroy", file_destroy, destroy_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
         { "file.wake", file_wake, wake_fields, sizeof(Batch), .flags = GUARD_METHOD_WAITS },
         { 0 },
 };

@@ -6,6 +6,7 @@
 #include "daemon/core/tool/arguments.h"
 #include "daemon/core/tool/errand.h"
 #include "daemon/core/tool/job.h"
+#include "daemon/core/tool/nature.h"
 #include "daemon/core/tool/offer.h"
 #include "daemon/core/tool/question.h"
 
@@ -27,6 +28,7 @@ typedef struct Call {
         uint64_t stamp; /* when it was last judged */
         ToolDecision decision;
         const char *by;
+        ToolUse use;
 } Call;
 
 static void call_clear(Call *call) {
@@ -119,6 +121,34 @@ static int call_ask(Call *call, Error *error) {
         return answer_await(call, request, error);
 }
 
+static int errand_await(Call *call, const Errand *errand, Error *error) {
+        while (!errand->done) {
+                task_wait(&call->sandbox->changed, 0);
+                if (task_is_cancelled())
+                        return error_set(error, ECANCELED, NULL, "the call was cancelled");
+                if (call_judge(call, error) < 0)
+                        return refuse(call, error);
+        }
+        return 0;
+}
+
+/* An agent need not list a tool to call it, so the server may have to be asked for its hints first. */
+static int call_classify(Call *call, Error *error) {
+        call->use = (ToolUse){ call->target, call->shown, .approved = streq(call->by, "user") };
+        if (tool_nature_recall(call->machine, call->server, call->tool, &call->use))
+                return 0;
+
+        scoped(errand_release) Errand *errand = errand_start_for(call->machine, call->server, ERRAND_LIST, NULL);
+        int r = errand_await(call, errand, error);
+        if (r < 0)
+                return r;
+        if (!errand->result)
+                return errand_report(call->sandbox, call->target, call->session, &errand->error, error);
+        tool_nature_learn(call->machine, call->server, json_object_get(errand->result, "tools"));
+        tool_nature_recall(call->machine, call->server, call->tool, &call->use);
+        return 0;
+}
+
 static int call_record(Call *call, Error *error) {
         if (call_judge(call, error) < 0)
                 return refuse(call, error);
@@ -134,20 +164,20 @@ static void on_progress(const json_t *note, void *job) {
         tool_job_progress(job, note);
 }
 
+/* The monitor has heard of the call, since progress is content too. It hears again of a result that comes late. */
 static int call_make(Call *call, json_t **result, Error *error) {
+        uint64_t started_ms = now_monotonic_ms();
         scoped(errand_release) Errand *errand =
                 errand_start_for(call->machine, call->server, ERRAND_CALL,
                                  json_pack("{ss sO}", "name", call->tool, "arguments", call->arguments));
         errand->order.progress = on_progress;
         errand->order.userdata = call->job;
 
-        while (!errand->done) {
-                task_wait(&call->sandbox->changed, 0);
-                if (task_is_cancelled())
-                        return error_set(error, ECANCELED, NULL, "the call was cancelled");
-                if (call_judge(call, error) < 0)
-                        return refuse(call, error);
-        }
+        int r = errand_await(call, errand, error);
+        if (r == 0 && now_monotonic_ms() - started_ms > REMINDER_MS)
+                r = monitor_note_tool(call->sandbox, &call->use, error);
+        if (r < 0)
+                return r;
         /* These are the server's own words about the call, as a result would be. */
         if (!errand->result && errand->error.code == EINVAL)
                 return error_set(error, EINVAL, NULL, "%s", errand->error.message);
@@ -166,6 +196,12 @@ int tool_call(Machine *machine, const ToolCall *asked, Error *error) {
 
         json_auto_t *result = NULL;
         int r = call.decision == TOOL_ASK ? call_ask(&call, error) : 0;
+        if (r == 0)
+                r = call_classify(&call, error);
+        if (r == 0)
+                r = monitor_judge_tool(call.sandbox, &call.use, error);
+        if (r == 0)
+                r = monitor_note_tool(call.sandbox, &call.use, error);
         if (r == 0)
                 r = call_record(&call, error);
         if (r == 0)

@@ -7,6 +7,7 @@
 #include "daemon/core/network.h"
 #include "daemon/core/tool/errand.h"
 #include "daemon/core/tool/job.h"
+#include "daemon/core/tool/nature.h"
 #include "daemon/core/tool/offer.h"
 #include "daemon/store/tools.h"
 
@@ -92,6 +93,8 @@ static int server_add(Sandbox *sandbox, const json_t *server, const Errand *erra
         if (!errand->result)
                 return errand_report(sandbox, tool_server_name(server), 0, errand->done ? &errand->error : &late,
                                      error);
+        if (sandbox->machine)
+                tool_nature_learn(sandbox->machine, server, json_object_get(errand->result, "tools"));
         return tools_add(server, json_object_get(errand->result, "tools"), tools, error);
 }
 

@@ -7,6 +7,7 @@ core_sources += files(
         'job.c',
         'listing.c',
         'login.c',
+        'nature.c',
         'offer.c',
         'policy.c',
         'question.c',

@@ -7,6 +7,7 @@
 #include "daemon/gate/credentials/credentials.h"
 #include "daemon/gate/credentials/narrow.h"
 #include "daemon/gate/credentials/swap.h"
+#include "daemon/gate/monitor/consent.h"
 #include "daemon/gate/net/policy.h"
 #include "daemon/gate/net/report.h"
 
@@ -29,6 +30,7 @@ struct Exchange {
         char *words;
         Held *held;
         size_t n_held;
+        Consent *consent; /* of a destructive request, whose answer does not count as outside content */
 
         Mask *mask; /* NULL if the host has no secret */
         char *basic;
@@ -59,6 +61,7 @@ void exchange_free(Exchange *exchange) {
         if (!exchange)
                 return;
         report_waiter_cancel(&exchange->waiter);
+        consent_release(exchange->consent);
         mask_free(exchange->mask);
         held_release(exchange);
         free(exchange->held);
@@ -186,6 +189,19 @@ static int credentials_check(const Exchange *exchange, Binding *binding, const H
         return r;
 }
 
+static int monitor_check(Exchange *exchange, const Binding *binding, const Head *request, Error *error) {
+        const ExchangeSite *site = exchange->site;
+        for (size_t i = 0; !exchange->consent && i < binding->count; i++) {
+                const char *how = binding->secrets[i].used ? narrow_destruction(request) : NULL;
+                if (!how)
+                        continue;
+                scoped_free char *shown = xasprintf("%s%s, with %s", exchange->line, how, binding->secrets[i].name);
+                Deed deed = { site->host, site->port, request->method, request->path, shown };
+                exchange->consent = consent_ask(site->gate, &deed, exchange->wake, exchange->userdata);
+        }
+        return exchange->consent ? consent_check(exchange->consent, error) : 0;
+}
+
 static ExchangeVerdict bound_request(Exchange *exchange, Binding *binding, Head *request, struct evbuffer *body) {
         Error error;
         Sigv4 sigv4 = { 0 };
@@ -201,7 +217,11 @@ static ExchangeVerdict bound_request(Exchange *exchange, Binding *binding, Head 
                 return (ExchangeVerdict){ EXCHANGE_NEED_BODY, .body_max = LIMIT_SIGNED_BODY_BYTES };
 
         SecretValue *values[N_ELEMENTS(binding->secrets)] = { 0 };
-        int r = values_get(exchange, binding, values, &error);
+        int r = monitor_check(exchange, binding, request, &error);
+        if (r == -EACCES)
+                return refusal(exchange, 403, &error);
+        if (r == 0)
+                r = values_get(exchange, binding, values, &error);
         if (r == -EAGAIN)
                 return (ExchangeVerdict){ EXCHANGE_WAIT };
         if (r < 0)
@@ -239,7 +259,13 @@ static bool rejects_credential(const Head *response) {
                streq(head_get(response, "grpc-status"), "16");
 }
 
+static void note_intake(const Exchange *exchange) {
+        if (!exchange->consent)
+                meter_note_intake(exchange->site->meter);
+}
+
 ExchangeVerdict exchange_response(Exchange *exchange, Head *response) {
+        note_intake(exchange);
         if (!exchange->mask)
                 return (ExchangeVerdict){ EXCHANGE_FORWARD };
 
@@ -257,6 +283,7 @@ ExchangeVerdict exchange_response(Exchange *exchange, Head *response) {
 }
 
 void exchange_response_body(Exchange *exchange, struct evbuffer *in, struct evbuffer *out, bool end) {
+        note_intake(exchange);
         if (exchange->mask)
                 mask_body(exchange->mask, in, out, end);
         else

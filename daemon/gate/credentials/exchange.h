@@ -4,8 +4,8 @@
 #include <event2/buffer.h>
 
 #include "daemon/gate/http/head.h"
+#include "daemon/gate/monitor/meter.h"
 
-typedef struct Gate Gate;
 typedef struct Exchange Exchange;
 
 /* The connection. It outlives its exchanges. */
@@ -13,7 +13,8 @@ typedef struct ExchangeSite {
         Gate *gate;
         const char *host;
         uint16_t port;
-        bool tls; /* and the origin has proved its name */
+        bool tls;     /* and the origin has proved its name */
+        Meter *meter; /* may be NULL */
 } ExchangeSite;
 
 typedef enum ExchangeAction {

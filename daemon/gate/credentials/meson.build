@@ -13,5 +13,5 @@ gate_dependencies += gate_credentials
 
 unit_tests += [
         ['credentials', [gate_credentials, gate_head]],
-        ['exchange', [gate_credentials, gate_head, declare_dependency(sources: gate_exchange_sources)]],
+        ['exchange', [gate_credentials, gate_head, gate_monitor, declare_dependency(sources: gate_exchange_sources)]],
 ]

@@ -122,6 +122,27 @@ static bool overrides_method(const Head *request) {
         return has_field(request, method_fields);
 }
 
+/* AWS names an operation in a header or in the query, and S3 deletes many objects with POST /?delete. */
+static bool names_deletion(const Head *request) {
+        QueryPair pair;
+        for (const char *query = uri_query(request->path); query_next(&query, "&", &pair);) {
+                scoped_free char *name = query_name_fold(&pair), *value = uri_decode(pair.value, pair.value_size, NULL);
+                if ((streq(name, "delete") && streq(request->method, "POST")) ||
+                    (streq(name, "action") && starts_with(value, "Delete")))
+                        return true;
+        }
+        const char *target = head_get(request, "x-amz-target");
+        return target && strstr(target, ".Delete");
+}
+
+const char *narrow_destruction(const Head *request) {
+        if (strcasecmp(request->method, "DELETE") == 0)
+                return "";
+        if (overrides_method(request))
+                return " (it names another method)";
+        return names_deletion(request) ? " (it names a deletion)" : NULL;
+}
+
 static bool methods_have(const json_t *methods, const char *method) {
         for (size_t i = 0; i < json_array_size(methods); i++)
                 if (streq(json_string_value(json_array_get(methods, i)), method))

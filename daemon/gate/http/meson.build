@@ -43,7 +43,7 @@ gate_http_sources = files(
         'tls.c',
         'wire.c',
 )
-gate_http_dependencies = [proto, llhttp, nghttp2, dependency('openssl', version: '>= 3.0')]
+gate_http_dependencies = [proto, gate_monitor, llhttp, nghttp2, dependency('openssl', version: '>= 3.0')]
 gate_http = declare_dependency(link_with: static_library('gate-http', gate_http_sources,
                                                          dependencies: gate_http_dependencies),
                                dependencies: gate_http_dependencies)

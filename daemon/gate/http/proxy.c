@@ -117,8 +117,16 @@ static void on_again(evutil_socket_t fd, short what, void *userdata) {
         pump(userdata);
 }
 
+static void on_room(void *userdata) {
+        proxy_schedule(userdata);
+}
+
 static void on_deadline(evutil_socket_t fd, short what, void *userdata) {
         Proxy *proxy = userdata;
+        if (!proxy->finished && meter_is_waiting(proxy->site.meter)) {
+                evtimer_add(proxy->deadline, &(struct timeval){ .tv_sec = LIMIT_HTTP_HEAD_SECONDS });
+                return;
+        }
         if (!proxy->finished)
                 proxy_fail(proxy, "%s stalled for %d s", proxy->awaited, LIMIT_HTTP_HEAD_SECONDS);
         proxy->over = true;
@@ -155,7 +163,8 @@ Proxy *proxy_start(const ProxyOptions *options) {
                 .site = { .gate = options->gate,
                           .host = xstrdup(options->host),
                           .port = options->port,
-                          .tls = options->tls != NULL },
+                          .tls = options->tls != NULL,
+                          .meter = options->meter },
                 .tls = options->tls,
                 .step = options->tls ? opening_step : choose_plain_version,
                 .again = must(evtimer_new(options->base, on_again, proxy)),
@@ -165,6 +174,8 @@ Proxy *proxy_start(const ProxyOptions *options) {
         };
         wire_open(&proxy->guest, options->base, options->guest_fd, pump, proxy);
         wire_open(&proxy->origin, options->base, options->origin_fd, pump, proxy);
+        proxy->origin.meter = options->meter;
+        meter_on_room(options->meter, on_room, proxy);
         if (options->sniffed_size > 0)
                 evbuffer_add(proxy->guest.sniffed, options->sniffed, options->sniffed_size);
         proxy_await(proxy, "the first request");

@@ -5,8 +5,8 @@
 #include <event2/event.h>
 
 #include "daemon/gate/http/tls.h"
+#include "daemon/gate/monitor/meter.h"
 
-typedef struct Gate Gate;
 typedef struct Proxy Proxy;
 
 typedef struct ProxyOptions {
@@ -15,6 +15,7 @@ typedef struct ProxyOptions {
         Tls *tls;         /* NULL for plain HTTP: 1.x, or 2 if the guest starts with that version's preface */
         const char *host; /* what the guest asked for */
         uint16_t port;
+        Meter *meter; /* optional; must outlive the proxy */
 
         int guest_fd; /* both are taken over, and must not block */
         int origin_fd;

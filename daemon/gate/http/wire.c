@@ -194,6 +194,21 @@ static void seal(Wire *wire) {
         }
 }
 
+/* Returns false if it has to wait, for the socket or for the monitor. */
+static bool socket_write(Wire *wire, struct evbuffer *queue) {
+        size_t size = meter_room(wire->meter, evbuffer_get_length(queue));
+        if (size == 0)
+                return false;
+        int n = evbuffer_write_atmost(queue, wire->fd, (ev_ssize_t)size);
+        if (n >= 0)
+                meter_spend(wire->meter, (size_t)n);
+        else if (errno == EAGAIN)
+                wire->writable = false;
+        else
+                wire->deaf = wire->failed = true;
+        return wire->writable;
+}
+
 bool wire_flush(Wire *wire) {
         struct evbuffer *queue = wire->ssl ? wire->sealed : wire->out;
         bool changed = false;
@@ -205,12 +220,8 @@ bool wire_flush(Wire *wire) {
                                 break;
                         shutdown(wire->fd, SHUT_WR);
                         wire->end_sent = true;
-                } else if (evbuffer_write(queue, wire->fd) < 0) {
-                        if (errno == EAGAIN) {
-                                wire->writable = false;
-                                break;
-                        }
-                        wire->deaf = wire->failed = true;
+                } else if (!socket_write(wire, queue)) {
+                        break;
                 }
                 changed = true;
         }

@@ -6,11 +6,12 @@
 #include <event2/event.h>
 #include <openssl/types.h>
 
-#include "proto/util.h"
+#include "daemon/gate/monitor/meter.h"
 
 typedef struct Wire {
         int fd;
         SSL *ssl;
+        Meter *meter; /* optional: what is written passes it */
         struct event *event;
         void (*stirred)(void *userdata);
         void *userdata;

@@ -43,6 +43,7 @@ struct Connection {
         size_t greeting_size;
         bool guest_ended;
 
+        Meter *meter;
         Splice *splice;
         Proxy *proxy;
 };
@@ -75,6 +76,7 @@ static void connection_free(Connection *connection) {
         splice_free(connection->splice);
         if (connection->proxy)
                 proxy_free(connection->proxy);
+        meter_free(connection->meter);
         TAILQ_REMOVE(&connection->network->connections, connection, link);
         connection->network->n_sockets--;
         free(connection->greeting);
@@ -90,7 +92,7 @@ static void connection_end(void *userdata, const char *fault) {
         connection_free(connection);
 }
 
-static void on_splice_done(void *userdata) {
+static void on_over(void *userdata) {
         connection_free(userdata);
 }
 
@@ -115,9 +117,10 @@ static void carry(Connection *connection, Protocol protocol) {
         scoped_free uint8_t *greeting = ptr_move(&connection->greeting);
         int guest = fd_move(&connection->guest), origin = fd_move(&connection->origin);
         connection->passage.spliced = !inspected;
+        connection->meter = meter_new(network->gate, connection->host, connection->port, on_over, connection);
         if (!inspected) {
-                connection->splice = splice_start(network->gate->base, guest, origin, greeting,
-                                                  connection->greeting_size, on_splice_done, connection);
+                connection->splice = splice_start(network->gate->base, guest, origin, connection->meter, greeting,
+                                                  connection->greeting_size, on_over, connection);
                 return;
         }
         connection->proxy = proxy_start(&(ProxyOptions){
@@ -126,6 +129,7 @@ static void carry(Connection *connection, Protocol protocol) {
                 .tls = protocol == PROTOCOL_TLS ? network->tls : NULL,
                 .host = connection->host,
                 .port = connection->port,
+                .meter = connection->meter,
                 .guest_fd = guest,
                 .origin_fd = origin,
                 .sniffed = greeting,

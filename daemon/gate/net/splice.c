@@ -33,6 +33,7 @@ typedef struct Flow {
 
 struct Splice {
         Flow up, down;
+        Meter *meter;
         struct event *check;
         bool moved;   /* since the last check */
         int survivor; /* -1, or the socket whose counterpart has failed */
@@ -124,16 +125,20 @@ static void flow_lose_writer(Flow *flow) {
         finish_if_over(splice);
 }
 
-/* Returns 0 once all is written, or a negative errno. */
+/* Returns 0 once all is written, 1 if the monitor holds the rest, or a negative errno. */
 static int flow_write(Flow *flow) {
-        while (evbuffer_get_length(flow->copied) > 0)
-                if (evbuffer_write(flow->copied, flow->to) < 0)
-                        return -errno;
-        while (flow->piped > 0) {
-                ssize_t n = splice(flow->pipe.ends[0], NULL, flow->to, NULL, flow->piped, SPLICE_F_NONBLOCK);
+        Meter *meter = flow == &flow->splice->up ? flow->splice->meter : NULL;
+        for (size_t copied; (copied = evbuffer_get_length(flow->copied)) > 0 || flow->piped > 0;) {
+                size_t size = meter_room(meter, copied > 0 ? copied : flow->piped);
+                if (size == 0)
+                        return 1;
+                ssize_t n = copied > 0 ? evbuffer_write_atmost(flow->copied, flow->to, (ev_ssize_t)size)
+                                       : splice(flow->pipe.ends[0], NULL, flow->to, NULL, size, SPLICE_F_NONBLOCK);
                 if (n <= 0)
                         return n < 0 ? -errno : -EPIPE;
-                flow->piped -= (size_t)n;
+                meter_spend(meter, (size_t)n);
+                if (copied == 0)
+                        flow->piped -= (size_t)n;
         }
         pipe_release(&flow->pipe, true);
         return 0;
@@ -147,7 +152,16 @@ static void on_writable(evutil_socket_t fd, short what, void *userdata) {
                 return;
         }
         event_del(r == 0 ? flow->writable : flow->readable);
-        event_add(r == 0 ? flow->readable : flow->writable, NULL);
+        if (r > 0)
+                event_del(flow->writable);
+        else
+                event_add(r == 0 ? flow->readable : flow->writable, NULL);
+}
+
+static void on_room(void *userdata) {
+        Flow *flow = userdata;
+        if (!flow->ended)
+                event_add(flow->writable, NULL);
 }
 
 /* Returns what read() would, with a negative errno. */
@@ -179,6 +193,8 @@ static void on_readable(evutil_socket_t fd, short what, void *userdata) {
                 return;
         flow->splice->moved = true;
         if (n > 0) {
+                if (flow == &flow->splice->down)
+                        meter_note_intake(flow->splice->meter);
                 on_writable(flow->to, EV_WRITE, flow);
         } else if (n < 0 || flow->splice->survivor == flow->to) { /* a failed write has used up the error */
                 flow_lose_writer(flow);
@@ -217,12 +233,13 @@ static void flow_init(Flow *flow, Splice *splice, struct event_base *base, int f
         setsockopt(from, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
 }
 
-Splice *splice_start(struct event_base *base, int guest, int origin, const void *sniffed, size_t sniffed_size,
-                     void (*done)(void *userdata), void *userdata) {
+Splice *splice_start(struct event_base *base, int guest, int origin, Meter *meter, const void *sniffed,
+                     size_t sniffed_size, void (*done)(void *userdata), void *userdata) {
         Splice *splice = xnew(Splice);
-        *splice = (Splice){ .survivor = -1, .done = done, .userdata = userdata };
+        *splice = (Splice){ .meter = meter, .survivor = -1, .done = done, .userdata = userdata };
         flow_init(&splice->up, splice, base, guest, origin);
         flow_init(&splice->down, splice, base, origin, guest);
+        meter_on_room(meter, on_room, &splice->up);
         if (sniffed_size > 0)
                 evbuffer_add(splice->up.copied, sniffed, sniffed_size);
         splice->check = must(event_new(base, -1, EV_PERSIST, on_check, splice));

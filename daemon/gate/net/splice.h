@@ -3,14 +3,14 @@
 
 #include <event2/event.h>
 
-#include "proto/util.h"
+#include "daemon/gate/monitor/meter.h"
 
 typedef struct Splice Splice;
 
 /* Takes over both sockets, which must not block. `sniffed` was read from the guest already. `done` runs once, from the
- * loop, and must call splice_free(). */
-Splice *splice_start(struct event_base *base, int guest, int origin, const void *sniffed, size_t sniffed_size,
-                     void (*done)(void *userdata), void *userdata);
+ * loop, and must call splice_free(). `meter` must outlive the splice. */
+Splice *splice_start(struct event_base *base, int guest, int origin, Meter *meter, const void *sniffed,
+                     size_t sniffed_size, void (*done)(void *userdata), void *userdata);
 /* Resets both sockets, unless both directions came to their end. */
 void splice_free(Splice *splice);
 

@@ -65,6 +65,8 @@ local function describe_request(request)
     kind = (request.writable and "read-write " or "read-only ") .. noun
   elseif kind == "file" then
     kind = "change of the protected file"
+  elseif kind == "monitor" then
+    kind = request.alert and "end of the monitor's alert" or "release of what the monitor holds:"
   elseif kind == "network" then
     kind = request.held and "connection to" or "network rule"
   end
@@ -78,6 +80,10 @@ local function describe_request(request)
   add("It may hold your keys, so it needs :SbxApprove %s --force", request.needs_force and request.id)
   add("It has the private address %s", request.address)
   add("That is your own network or machine, so it needs :SbxApprove %s --lan", request.needs_lan and request.id)
+  add("%s", request.summary)
+  for _, link in ipairs(request.chain or {}) do
+    add("| %s", link.text)
+  end
   add("The agent's arguments: %s", request.arguments)
   for line in (request.change or ""):gmatch("[^\n]+") do
     add("| %s", line)
