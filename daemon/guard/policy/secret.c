@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/guard/journal/journal.h"
+#include "daemon/guard/link/link.h"
 #include "daemon/guard/policy/policy-private.h"
 #include "proto/limits.h"
 
