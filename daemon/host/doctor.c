@@ -1,5 +1,6 @@
 #include "daemon/host/doctor.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -72,8 +73,8 @@ static void check_kernel(json_t *checks) {
 }
 
 static void check_helpers(json_t *checks, const char *folder) {
-        static const char *const helpers[] = { "sbx-agent", "sbx-broker", "sbx-gate",   "sbx-log",
-                                               "sbx-net",   "sbx-share",  IMAGE_BUILDER };
+        static const char *const helpers[] = { "sbx-agent", "sbx-broker", "sbx-gate",  "sbx-guard",
+                                               "sbx-log",   "sbx-net",    "sbx-share", IMAGE_BUILDER };
         bool whole = true;
         for (size_t i = 0; i < N_ELEMENTS(helpers); i++) {
                 scoped_free char *path = xasprintf("%s/%s", folder, helpers[i]);
@@ -102,6 +103,17 @@ static void check_virtiofsd(json_t *checks) {
                 add_ok(checks, "virtiofsd", "%s", path);
         else
                 add_missing(checks, "virtiofsd", "failed", "virtiofsd (qemu-system-common on Debian 12)");
+}
+
+/* Opening the device also loads the module, and fails where a container's rules forbid it. */
+static void check_fuse(json_t *checks) {
+        scoped_fd device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+        if (device >= 0)
+                add_ok(checks, "fuse", "/dev/fuse");
+        else
+                add(checks, "fuse", "failed",
+                    "Run `modprobe fuse`, or give this container the device. --no-guard shares folders without it.",
+                    "the guard needs /dev/fuse: %s", strerror(errno));
 }
 
 static void check_accelerator(json_t *checks, const char *setting) {
@@ -188,6 +200,7 @@ json_t *host_doctor(Host *host, const ImageSource *source) {
         check_program(checks, "qemu-img", "qemu-utils", "failed");
         check_program(checks, "mke2fs", "e2fsprogs", "failed");
         check_virtiofsd(checks);
+        check_fuse(checks);
         check_libvirt(checks, host);
         check_accelerator(checks, settings->accelerator);
         check_transport(checks, settings->transport);
