@@ -5,6 +5,7 @@
 #include "client/catalogue/project.h"
 #include "client/catalogue/proposal.h"
 #include "client/catalogue/survey.h"
+#include "client/copy/copy.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/print.h"
@@ -46,11 +47,12 @@ static int find(const Invocation *invocation, Choice *choice, Error *error) {
                 return 0;
 
         scoped_free char *name = xstrdup(typed_name(invocation)), *root = root_to_offer(invocation, choice);
+        bool copied = option_given(invocation, "copy");
         int r = 0;
         if (!name && choice->workspace)
-                r = lookup_workspace(invocation->link, choice->workspace, choice->agent, &name, error);
+                r = lookup_workspace(invocation->link, choice->workspace, choice->agent, copied, &name, error);
         if (r == 0 && !name && root) {
-                r = lookup_workspace(invocation->link, root, choice->agent, &name, error);
+                r = lookup_workspace(invocation->link, root, choice->agent, copied, &name, error);
                 if (name)
                         move_to_root(choice, root);
         }
@@ -127,6 +129,9 @@ static int reuse(const Invocation *invocation, Choice *choice, Error *error) {
         json_auto_t *before = json_incref(choice->sandbox);
         const char *name = text_of(before, "name"), *workspace = json_get_string(before, "workspace");
         say("Using the sandbox %s%s.", name, choice->subfolder ? ", of this repository's root" : "");
+        if (workspace_is_copy(before))
+                say("It works on its own copy of %s. `sbxctl diff %s` shows what it has changed.", workspace, name);
+        copies_drop_known(before, choice->given);
 
         int r = 0;
         if (workspace && !option_given(invocation, "no-project-file"))

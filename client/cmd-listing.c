@@ -25,9 +25,11 @@ static int command_ls(Invocation *invocation, Error *error) {
                 scoped_free char *sessions = xasprintf("%" PRIu64, json_get_uint(sandbox, "running_sessions"));
                 scoped_free char *requests = xasprintf("%" PRIu64, json_get_uint(sandbox, "waiting_requests"));
                 scoped_free char *agents = texts_join(json_object_get(sandbox, "agents"), ",");
+                scoped_free char *workspace = xasprintf("%s%s", text_or_dash(sandbox, "workspace"),
+                                                        workspace_is_copy(sandbox) ? " (copy)" : "");
                 table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"),
                           size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests,
-                          *agents ? agents : "-", text_or_dash(sandbox, "workspace"), text_of(sandbox, "label"), NULL);
+                          *agents ? agents : "-", workspace, text_of(sandbox, "label"), NULL);
         }
         table_print(table, "", true);
         return 0;
@@ -125,6 +127,17 @@ static void print_grants(const json_t *grants) {
         print_section("Folders", table);
 }
 
+static void print_copies(const json_t *copies) {
+        json_auto_t *table = json_array();
+        size_t i;
+        json_t *copy;
+        json_array_foreach(copies, i, copy)
+                table_add(table, json_get_bool(copy, "workspace") ? "workspace" : "kept",
+                          json_get_bool(copy, "sent") ? "sent" : "not sent", text_of(copy, "path"), NULL);
+        if (json_array_size(copies) > 0)
+                print_section("Private copies", table);
+}
+
 static char *rule_origin(const json_t *rule) {
         if (*text_of(rule, "secret"))
                 return xasprintf("with the secret %s", text_of(rule, "secret"));
@@ -207,6 +220,7 @@ static int command_show(Invocation *invocation, Error *error) {
         }
         print_facts(sandbox);
         print_grants(json_object_get(sandbox, "grants"));
+        print_copies(json_object_get(sandbox, "copies"));
         hidden_files_print(files);
         print_rules(json_object_get(sandbox, "rules"));
         print_secrets(json_object_get(sandbox, "secrets"));

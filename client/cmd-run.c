@@ -4,6 +4,7 @@
 
 #include "client/attach.h"
 #include "client/choice.h"
+#include "client/copy/copy.h"
 #include "client/describe.h"
 #include "client/hidden-files.h"
 #include "client/image/image.h"
@@ -129,6 +130,7 @@ static void remove_temporary(const Invocation *invocation, const char *name) {
         /* sbxd may have restarted since the first connection was made. */
         scoped(link_free) Link *link = link_new(invocation->socket);
         Error error;
+        copies_offer_last_apply(link, name);
         int r = link_call(link, "sandbox.remove", json_pack("{ss sb}", "sandbox", name, "force", true), NULL, &error);
         if (r < 0 && r != -ENOENT) {
                 error_prefix(&error, "cannot remove %s", name);
@@ -147,7 +149,8 @@ static int furnish(Link *link, Choice *choice, Error *error) {
                 choice->sandbox = renewed;
         }
         image_mention_age(choice->sandbox);
-        return personal_prepare(link, choice->sandbox, choice->agent, choice->catalogue, error);
+        int r = copies_send(link, choice->sandbox, true, error);
+        return r < 0 ? r : personal_prepare(link, choice->sandbox, choice->agent, choice->catalogue, error);
 }
 
 static int run_in(const Invocation *invocation, Choice *choice, json_t *params, bool *goes_on, Error *error) {

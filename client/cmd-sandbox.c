@@ -2,6 +2,7 @@
 #include "client/catalogue/catalogue.h"
 #include "client/catalogue/profile.h"
 #include "client/catalogue/project.h"
+#include "client/copy/copy.h"
 #include "client/describe.h"
 #include "client/hidden-files.h"
 #include "client/image/image.h"
@@ -34,7 +35,8 @@ static int command_create(Invocation *invocation, Error *error) {
         if (r < 0)
                 return r;
         print_line("%s", text_of(sandbox, "name"));
-        return worktree_offer(invocation->link, sandbox, true, error);
+        r = copies_send(invocation->link, sandbox, false, error);
+        return r < 0 ? r : worktree_offer(invocation->link, sandbox, true, error);
 }
 
 static int boot(Invocation *invocation, const char *method, Error *error) {
@@ -70,7 +72,8 @@ static int command_set(Invocation *invocation, Error *error) {
         image_mention_change(sandbox);
         if (json_object_get(settings, "guard") || json_object_get(settings, "hide"))
                 hidden_files_mention(invocation->link, sandbox);
-        return 0;
+        bool copies = option_given(invocation, "copy") || option_given(invocation, "copy-from");
+        return copies ? copies_send(invocation->link, sandbox, false, error) : 0;
 }
 
 static void say_what_would_be_lost(const json_t *sandbox) {
@@ -105,6 +108,8 @@ static int confirm_removal(Invocation *invocation, Error *error) {
                 return r;
 
         say_what_would_be_lost(sandbox);
+        if (copies_warn_unapplied(invocation->link, sandbox, true))
+                say("`sbxctl diff %s` shows it, and `sbxctl apply %s` brings it back.", name, name);
         if (is_running(sandbox))
                 return error_set(error, EBUSY, "Stop it first, or use `sbxctl rm -f` (--force).", "%s is running",
                                  name);
@@ -114,11 +119,19 @@ static int confirm_removal(Invocation *invocation, Error *error) {
         return 0;
 }
 
+static void warn_only(Invocation *invocation) {
+        json_auto_t *sandbox = NULL;
+        if (lookup_sandbox(invocation->link, invocation->sandbox, &sandbox, &(Error){ 0 }) == 0)
+                copies_warn_unapplied(invocation->link, sandbox, false);
+}
+
 static int command_rm(Invocation *invocation, Error *error) {
         bool force = option_given(invocation, "force");
         int r = force ? 0 : confirm_removal(invocation, error);
         if (r < 0)
                 return r;
+        if (force)
+                warn_only(invocation);
         return link_call(invocation->link, "sandbox.remove",
                          json_pack("{ss sb}", "sandbox", invocation->sandbox, "force", force), NULL, error);
 }

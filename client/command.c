@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/copy/copy.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/mcp/mcp.h"
@@ -23,6 +24,7 @@ const CommandFamily command_families[] = {
         { "Sandboxes", sandbox_commands },
         { "Looking at sandboxes", listing_commands },
         { "Folders", folder_commands },
+        { "Changes and private copies", copy_commands },
         { "Network", network_commands },
         { "Secrets", secret_commands },
         { "Subscriptions", login_commands },

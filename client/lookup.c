@@ -26,24 +26,34 @@ int lookup_path(const char *typed, char **path, Error *error) {
         return 0;
 }
 
-/* 0 for a sandbox that will not do. Of those that will, one without agents is better for a shell, and then the one
- * that is named after the folder. */
-static unsigned fitness(const json_t *sandbox, const char *folder, const char *agent) {
-        const json_t *agents = json_object_get(sandbox, "agents");
-        if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder) ||
-            (agent && !texts_contain(agents, agent)))
-                return 0;
-        return (json_array_size(agents) == 0 ? 3U : 1U) + streq(text_of(sandbox, "name"), strrchr(folder, '/') + 1);
+bool workspace_is_copy(const json_t *sandbox) {
+        size_t i;
+        json_t *copy;
+        json_array_foreach(json_object_get(sandbox, "copies"), i, copy)
+                if (json_get_bool(copy, "workspace"))
+                        return true;
+        return false;
 }
 
-static int choose_by_workspace(const json_t *sandboxes, const char *folder, const char *agent, char **name,
+/* 0 for a sandbox that will not do. Of those that will, one that shares the folder comes before one with a copy, one
+ * without agents is better for a shell, and then the one that is named after the folder. */
+static unsigned fitness(const json_t *sandbox, const char *folder, const char *agent, bool copied) {
+        const json_t *agents = json_object_get(sandbox, "agents");
+        if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder) ||
+            (agent && !texts_contain(agents, agent)) || (copied && !workspace_is_copy(sandbox)))
+                return 0;
+        return (workspace_is_copy(sandbox) ? 0U : 4U) + (json_array_size(agents) == 0 ? 3U : 1U) +
+               streq(text_of(sandbox, "name"), strrchr(folder, '/') + 1);
+}
+
+static int choose_by_workspace(const json_t *sandboxes, const char *folder, const char *agent, bool copied, char **name,
                                Error *error) {
         const char *found = NULL, *other = NULL;
         unsigned best = 1;
         size_t i;
         json_t *sandbox;
         json_array_foreach(sandboxes, i, sandbox) {
-                unsigned fit = fitness(sandbox, folder, agent);
+                unsigned fit = fitness(sandbox, folder, agent, copied);
                 if (fit < best)
                         continue;
                 other = fit == best ? found : NULL;
@@ -58,14 +68,14 @@ static int choose_by_workspace(const json_t *sandboxes, const char *folder, cons
         return 0;
 }
 
-int lookup_workspace(Link *link, const char *workspace, const char *agent, char **name, Error *error) {
+int lookup_workspace(Link *link, const char *workspace, const char *agent, bool copied, char **name, Error *error) {
         json_auto_t *sandboxes = NULL;
         int r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         if (r < 0)
                 return r;
         /* sbxd stores a workspace resolved. This only picks among what it has already accepted. */
         scoped_free char *resolved = realpath(workspace, NULL);
-        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, agent, name, error);
+        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, agent, copied, name, error);
 }
 
 int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error) {
@@ -80,7 +90,7 @@ int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error
         if (r == 0)
                 r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         while (r == 0 && !found && folder && folder[0]) {
-                r = choose_by_workspace(sandboxes, folder, NULL, &found, error);
+                r = choose_by_workspace(sandboxes, folder, NULL, false, &found, error);
                 *strrchr(folder, '/') = '\0';
         }
         if (r < 0)

@@ -14,6 +14,8 @@
 const Option setting_options[] = {
         { "workspace", 'w', "DIR", "The writable folder where commands start. For a new sandbox: this folder." },
         { "no-workspace", 0, NULL, "Have no workspace." },
+        { "copy", 0, NULL, "Work on a private copy of the workspace. `sbxctl apply` brings the changes back." },
+        { "copy-from", 0, "DIR", "Add a private copy of another folder. May be repeated." },
         { "mount", 0, "PATH[:ro|:rw]", "Share another folder, read-only by default. May be repeated." },
         { "guard", 0, NULL, "Hide secret files in its folders, and protect those that your host runs. The default." },
         { "no-guard", 0, NULL, "Share its folders as they are." },
@@ -46,6 +48,7 @@ const Option setting_options[] = {
 
 const Option setting_removal_options[] = {
         { "no-mount", 0, "PATH", "Stop sharing a folder. May be repeated." },
+        { "no-copy-from", 0, "DIR", "Forget a private copy. Its files stay on the guest's disk. May be repeated." },
         { "no-hide", 0, "GLOB", "Take back a --hide. May be repeated." },
         { "no-unhide", 0, "GLOB", "Take back an --unhide. May be repeated." },
         { "no-allow", 0, "RULE", "Remove a rule. May be repeated." },
@@ -115,6 +118,12 @@ static int parse_path(json_t *params, const char *key, const char *value, Error 
         return r < 0 ? r : parse_text(params, key, path, error);
 }
 
+static int parse_path_list(json_t *params, const char *key, const char *value, Error *error) {
+        scoped_free char *path = NULL;
+        int r = lookup_path(value, &path, error);
+        return r < 0 ? r : parse_text_list(params, key, path, error);
+}
+
 static int mount_path(const char *value, char **path, Error *error) {
         size_t suffix = ends_with(value, ":ro") || ends_with(value, ":rw") ? strlen(":ro") : 0;
         scoped_free char *typed = must(strndup(value, strlen(value) - suffix));
@@ -181,6 +190,9 @@ static const struct {
 } parsers[] = {
         { "workspace", "workspace", parse_path },
         { "no-workspace", "no_workspace", parse_flag },
+        { "copy", "copy", parse_flag },
+        { "copy-from", "copy_from", parse_path_list },
+        { "no-copy-from", "remove_copies", parse_path_list },
         { "mount", "mounts", parse_mount },
         { "no-mount", "remove_mounts", parse_mount_removal },
         { "guard", "guard", parse_flag },
@@ -232,6 +244,9 @@ static int parse_options(const Invocation *invocation, json_t *params, Error *er
                 if (option_given(invocation, positive) && option_given(invocation, negative))
                         return error_usage(error, NULL, "--%s and --%s contradict each other", positive, negative);
         }
+
+        if (option_given(invocation, "copy") && option_given(invocation, "no-workspace"))
+                return error_usage(error, NULL, "--copy and --no-workspace contradict each other");
 
         for (const GivenOption *given = invocation->options; given->name; given++)
                 for (size_t i = 0; i < N_ELEMENTS(parsers); i++) {

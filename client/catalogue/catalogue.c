@@ -6,6 +6,7 @@
 
 #include "client/catalogue/acceptance.h"
 #include "client/catalogue/profile.h"
+#include "client/copy/copy.h"
 #include "client/print.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -130,8 +131,8 @@ static int configure(Link *link, const json_t *catalogue, const char *method, co
         json_auto_t *params = must(json_deep_copy(settings));
         json_object_del(params, PROFILE_ORIGINS);
         add_definitions(catalogue, params);
-        int r = guard_catalogue(link, catalogue, params, error);
-        if (r < 0)
+        int r = copies_settle(params, error);
+        if (r < 0 || (r = guard_catalogue(link, catalogue, params, error)) < 0)
                 return r;
 
         r = link_call(link, method, json_incref(params), sandbox, error);

@@ -132,6 +132,9 @@ static void describe_removal(const Dashboard *dashboard, const json_t *sandbox, 
         json_array_foreach(json_object_get(sandbox, "secrets"), i, item)
                 if (json_get_bool(item, "own"))
                         page_add(page, STYLE_PLAIN, BULLET, "its own value of the secret %s", text_of(item, "name"));
+        json_array_foreach(json_object_get(sandbox, "copies"), i, item)
+                page_add(page, STYLE_WARNING, BULLET, "its copy of %s, with any unapplied work: see `sbxctl diff`",
+                         text_of(item, "path"));
         json_array_foreach(json_object_get(sandbox, "grants"), i, item) {
                 if (i == 0)
                         page_add(page, STYLE_BOLD, "", "These folders of the host are kept:");

@@ -10,6 +10,7 @@
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "daemon/core/tool/registry.h"
+#include "daemon/core/setup/copy.h"
 
 static const char *const state_names[] = {
         [SANDBOX_STOPPED] = "stopped",
@@ -37,14 +38,13 @@ static bool needs_restart(const Sandbox *sandbox) {
 
 static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
         const Machine *machine = sandbox->machine;
-        const Grant *workspace = grant_workspace(sandbox);
         bool missing = sandbox->state == SANDBOX_STOPPED && sandbox_is_missing(sandbox, usage);
 
-        json_t *summary = json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
-                                    missing ? "missing" : state_names[sandbox->state], "label", sandbox->label,
-                                    "workspace", workspace ? workspace->path : NULL, "image", sandbox->image,
-                                    "ephemeral", sandbox->ephemeral, "created", json_time(sandbox->created_ms),
-                                    "problem", missing ? "its disks are gone" : sandbox->problem);
+        json_t *summary =
+                json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
+                          missing ? "missing" : state_names[sandbox->state], "label", sandbox->label, "workspace",
+                          workspace_path(sandbox), "image", sandbox->image, "ephemeral", sandbox->ephemeral, "created",
+                          json_time(sandbox->created_ms), "problem", missing ? "its disks are gone" : sandbox->problem);
         json_object_update_new(summary, json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
                                                   "memory_bytes", (json_int_t)sandbox->resources.memory,
                                                   "disk_limit_bytes", (json_int_t)sandbox->resources.disk, "disk_bytes",
@@ -61,6 +61,7 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                                   network_is(sandbox, "offline")));
         json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));
         json_object_set(summary, "tools", json_object_get(sandbox->setup, "tools"));
+        json_object_set(summary, "copies", json_object_get(sandbox->setup, "copies"));
         return summary;
 }
 

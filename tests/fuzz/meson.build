@@ -6,6 +6,7 @@ fuzzers = [
         ['http', [], [gate_http]],
         ['mcp', [], [broker]],
         ['request', [], [gate_credentials, gate_head]],
+        ['returned', [], [copy_parts]],
         ['sniff', gate_sniff_sources, [proto]],
         ['toml', [], [mcp_client_parts]],
 ]

@@ -1,0 +1,4 @@
+# Turns a script into a C string, without its comment lines.
+/^ *#/d
+s/[\\"?]/\\&/g
+s/.*/"&\\n"/

@@ -1,0 +1,9 @@
+/* The part of a repository's settings that goes with its copy. */
+#pragma once
+
+#include "client/copy/libgit.h"
+
+/* The text of a config file with only the remotes, the branches' upstreams and the user's name. */
+char *git_settings_harmless(git_config *local);
+/* Without its password, its query, and its user unless that is for SSH. NULL for a URL that names a command. */
+char *url_without_credentials(const char *url);

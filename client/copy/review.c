@@ -1,0 +1,71 @@
+/* The guard's list of hidden and protected names holds for what comes back from a copy too. */
+#include "client/copy/review.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "proto/limits.h"
+#include "proto/protected.h"
+
+bool review_names(const Review *review, const json_t *globs, const char *path) {
+        /* As a folder, since those have no built-in names. */
+        return hidden_matches(&(HiddenRules){ review->hidden.folder, globs, NULL }, path, true);
+}
+
+/* Whether one lies in the other. */
+static bool overlap(const char *a, const char *b) {
+        size_t length = MIN(strlen(a), strlen(b));
+        return strncasecmp(a, b, length) == 0 && strchr("/", a[length]) && strchr("/", b[length]);
+}
+
+static bool is_git_place(const Review *review, const char *path) {
+        for (size_t i = 0; i < json_array_size(review->git_places); i++) {
+                const char *place = json_string_value(json_array_get(review->git_places, i));
+                if (place[0] ? overlap(place, path) : !strchr(path, '/'))
+                        return true;
+        }
+        return false;
+}
+
+/* A ".." after a name counts as leading out, since that name may be a symlink too. */
+static bool symlink_strays(const char *path, const char *target) {
+        size_t depth = 0;
+        for (; *path; path++)
+                depth += *path == '/';
+
+        scoped_free char *names = xstrdup(target);
+        char *rest;
+        for (const char *name = strtok_r(names, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
+                if (name_is_git(name) || (streq(name, "..") && depth-- == 0))
+                        return true;
+                if (!streq(name, ".") && !streq(name, ".."))
+                        depth = 0;
+        }
+        return target[0] == '/';
+}
+
+static const char *symlink_objection(const Review *review, const Returned *returned, const Change *change) {
+        scoped(git_blob_free) git_blob *blob = returned_blob(returned, &change->after.id);
+        size_t size = blob ? (size_t)git_blob_rawsize(blob) : 0;
+        scoped_free char *target = size ? must(strndup(git_blob_rawcontent(blob), MIN(size, LIMIT_PATH_BYTES))) : NULL;
+        if (!target || strlen(target) != size || symlink_strays(change->path, target))
+                return "is a symlink that may lead out of the folder or into .git";
+        /* The next tool that reads or publishes the link would get the secret. */
+        const char *slash = strrchr(target, '/');
+        return hidden_matches(&review->hidden, slash ? slash + 1 : target, false) ? "is a symlink to a hidden file"
+                                                                                  : NULL;
+}
+
+const char *review_objection(const Review *review, const Returned *returned, const Change *change) {
+        scoped_free char *full = xasprintf("%s/%s", review->hidden.folder, change->path);
+        if (review_names(review, review->include, change->path))
+                return NULL;
+        if (hidden_matches(&review->hidden, change->path, false))
+                return "has the name of a hidden file";
+        if (protected_name(full) || protected_name_follows(full) || is_git_place(review, change->path))
+                return "is protected, since programs on this host run what it says";
+        /* Git takes any folder with this file, objects and refs for a repository, and obeys its settings. */
+        if (change->after.mode && strcasecmp(strrchr(full, '/'), "/HEAD") == 0)
+                return "could make its folder a repository, with settings that git obeys";
+        return change->after.mode == GIT_FILEMODE_LINK ? symlink_objection(review, returned, change) : NULL;
+}

@@ -1,0 +1,17 @@
+/* Which of a guest's changes must not land unless the user names them. */
+#pragma once
+
+#include "client/copy/compare.h"
+#include "client/copy/returned.h"
+#include "proto/hidden.h"
+
+typedef struct Review {
+        HiddenRules hidden;
+        json_t *git_places;    /* paths below the folder from which this repository takes hooks or settings */
+        const json_t *include; /* globs that the user lets through, or NULL */
+} Review;
+
+/* Why the change is held back, in words that follow "it", or NULL. */
+const char *review_objection(const Review *review, const Returned *returned, const Change *change);
+/* With globs as --hide takes them. */
+bool review_names(const Review *review, const json_t *globs, const char *path);
