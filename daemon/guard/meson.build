@@ -20,10 +20,8 @@ guard_sources += files(
         'main.c',
 )
 
-if guard_dependencies.length() > 1 # once the journal is there
 executable('sbx-guard', guard_sources,
            dependencies: guard_dependencies + [dependency('fuse3', version: '>= 3.11', include_type: 'system'),
                                                dependency('libseccomp'), dependency('threads')],
            install: true,
            install_dir: helper_dir)
-endif
