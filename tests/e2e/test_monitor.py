@@ -164,17 +164,20 @@ def test_a_rule_can_deny_or_only_log(box, origins):
         [("deny", "rule upload"), ("allow", "rule upload")]
 
 
-def test_a_burst_of_refusals_raises_an_alert_that_holds_uploads(box, origins):
-    origin, forbidden = sink(origins), origins.http()
-    box.allow(origin.name)
-    box.sh(f"! curl -s '{forbidden.url}/[1-45]'")
-    alert = question(box, "probing")
-    assert alert["alert"] and ("refusal", forbidden.rule) in chain(alert) and forbidden.connections == 0
-    process = begin(box, upload(origin, 500 * KIB))
-    wait_for(lambda: box.user.json("monitor", box.name)["rules"][2]["when"][4]["total"] == 64 * KIB)
-    assert question(box, "probing", process)["id"] == alert["id"] and origin.received <= 128 * KIB
+def test_a_burst_of_refusals_raises_an_alert_that_holds_destruction(box, origins):
+    api, forbidden = origins.https(), origins.http()
+    box.give_secret("TOKEN", "real-value-of-the-token", api.name)
+    box.user.ctl("monitor", box.name, "destructive-call=log")
+    box.sh(f"curl -fs {BEARER} -X DELETE {api.url}/a && ! curl -s '{forbidden.url}/[1-45]'", timeout=120)
+    alert = question(box, "refusals")
+    assert alert["alert"] and ("refusal", forbidden.rule) in chain(alert)
+    box.user.ctl("deny", alert["id"])
+
+    process = begin(box, f"curl -fs {BEARER} -X DELETE {api.url}/b")
+    alert = question(box, "refusals", process)
+    assert len(api.requests) == 1
     box.user.ctl("approve", alert["id"])
-    assert succeeded(process) and origin.received == 500 * KIB
+    assert succeeded(process) and len(api.requests) == 2
 
 
 def test_a_held_delete_keeps_its_question_when_the_client_gives_up(box, origins):
@@ -226,7 +229,8 @@ def test_the_administrator_sets_a_floor_and_a_project_has_no_say(make_daemon):
         result = alice.ctl("monitor", *words.split(), check=False)
         assert result.returncode != 0 and error in result.stderr
     daemon.restart()
-    assert actions(alice, "a") == {"upload": "ask", "deletion": "log", "probing": "ask", "destructive-call": "ask"}
+    assert actions(alice, "a") == {"upload": "ask", "deletion": "log", "probing": "ask", "refusals": "ask",
+                                   "destructive-call": "ask"}
     assert (actions(alice)["deletion"], actions(bob)["deletion"], actions(bob)["probing"]) == ("deny", "ask", "log")
     assert bob.ctl("monitor", "a", check=False).returncode == 1
 
@@ -259,7 +263,7 @@ def test_every_rule_sees_a_sequence_that_is_spread_over_restarts(netdaemon, netu
     def step(n):
         box.sh(f"set -e; {upload(sinks[n], 256 * KIB)}; rm notes/{{{15 * n}..{15 * n + 14}}}; ! cat app{n}/.env",
                timeout=120)
-        wait_for(lambda: netuser.json("monitor", box.name)["rules"][2]["when"][3]["total"] == n + 1)
+        wait_for(lambda: netuser.json("monitor", box.name)["rules"][2]["when"][1]["total"] == n + 1)
 
     step(0)
     netdaemon.kill()
@@ -280,10 +284,14 @@ def test_every_rule_sees_a_sequence_that_is_spread_over_restarts(netdaemon, netu
     assert len(list((workspace / "notes").iterdir())) == 10
     assert netuser.run(["git", "-C", workspace, "remote"]).stdout == "origin\n"
 
-    netuser.ctl("monitor", box.name, "deletion=log")
+    netuser.ctl("monitor", box.name, "deletion=log", "upload=log")
     box.sh("cat app{3..5}/.env", check=False)
     assert ("file-refusal", str(workspace / "app0/.env")) in chain(question(box, "probing"))
     netdaemon.restart()
-    process = begin(box, "rm notes/*")
-    netuser.ctl("approve", question(box, "probing", process)["id"])
-    assert succeeded(process) and not list((workspace / "notes").iterdir())
+    sinks[0].received = 0
+    process = begin(box, upload(sinks[0], MIB))
+    wait_for(lambda: netuser.json("monitor", box.name)["rules"][2]["when"][2]["total"] == 64 * KIB)
+    alert = question(box, "probing", process)
+    assert sinks[0].received <= 128 * KIB
+    netuser.ctl("approve", alert["id"])
+    assert succeeded(process) and sinks[0].received == MIB

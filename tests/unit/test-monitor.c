@@ -120,12 +120,13 @@ static void fifty_deletions_pass_at_any_pace_and_no_repository(void **state) {
 }
 
 static void probing_is_seen_at_any_pace_but_a_slow_retry_is_not(void **state) {
-        Tally tally = tally_for("probing");
+        Tally tally = tally_for("refusals");
         assert_int_equal(run(&tally, EVENT_REFUSAL, false, 10), 40);
         tally_restart(&tally);
         assert_int_equal(run(&tally, EVENT_REFUSAL, false, 5000), 1000);
         tally_restart(&tally);
         assert_int_equal(run(&tally, EVENT_REFUSAL, true, DAY_MS), 20);
+        tally = tally_for("probing");
         assert_int_equal(run(&tally, EVENT_FILE_REFUSAL, false, DAY_MS), 20);
         tally_restart(&tally);
         assert_int_equal(run(&tally, EVENT_FILE_REFUSAL, true, DAY_MS), 5);
@@ -134,12 +135,12 @@ static void probing_is_seen_at_any_pace_but_a_slow_retry_is_not(void **state) {
 static void an_alert_holds_until_the_counts_restart(void **state) {
         Tally tally = tally_for("probing");
         assert_true(passes(&tally, EVENT_FILE_DELETION, "/w/a", 1));
-        tally_raise(&tally, tally_judge(&tally, &(Event){ EVENT_REFUSAL, "a:443", 41, now }));
+        tally_raise(&tally, tally_judge(&tally, &(Event){ EVENT_FILE_REFUSAL, "/w/.env", 21, now }));
         assert_false(passes(&tally, EVENT_FILE_DELETION, "/w/a", 1));
         assert_false(passes(&tally, EVENT_DESTRUCTIVE_CALL, "a:443", 1));
         assert_true(passes(&tally, EVENT_UPLOAD, "a:443", 64 * KIB));
         assert_false(passes(&tally, EVENT_UPLOAD, "a:443", 1));
-        assert_true(passes(&tally, EVENT_REFUSAL, "a:443", 1000));
+        assert_true(passes(&tally, EVENT_FILE_REFUSAL, "/w/.env", 1000));
         tally_restart(&tally);
         assert_true(passes(&tally, EVENT_UPLOAD, "a:443", GIB));
 }

@@ -12,15 +12,23 @@ rules:
       - {event: file-deletion, over: 50}
       - {event: repository-deletion}
   probing:
-    description: The sandbox keeps trying what it may not do.
+    description: The sandbox keeps trying hidden or protected files.
     action: ask
     when:
-      - {event: refusal, over: 40, period: 1m}
-      - {event: refusal, over: 20, distinct: true}
       - {event: file-refusal, over: 20}
       - {event: file-refusal, over: 5, distinct: true}
       # What waits while the alert stands:
       - {event: upload, after: alert, over: 64K, except: [model, remote]}
+      - {event: destructive-call, after: alert}
+      - {event: file-deletion, after: alert}
+      - {event: repository-deletion, after: alert}
+  # Programs are refused every day for harmless reasons, such as their telemetry. So this alert holds no traffic.
+  refusals:
+    description: The sandbox is refused hosts, requests, tools or folders, in a burst or one after another.
+    action: ask
+    when:
+      - {event: refusal, over: 40, period: 1m}
+      - {event: refusal, over: 20, distinct: true}
       - {event: destructive-call, after: alert}
       - {event: file-deletion, after: alert}
       - {event: repository-deletion, after: alert}
