@@ -285,6 +285,18 @@ def test_a_folder_of_hooks_is_protected_from_the_moment_that_it_is_named(repo):
     assert repo.read("b/.git") is None
 
 
+def test_taking_permissions_away_blinds_no_check(repo):
+    repo.host("git config core.hooksPath tools; mkdir -p tools a/b; echo secret > a/b/.env")
+    repo.guest("chmod 0 .git; chmod 300 a/b; mkdir node_modules")
+    repo.fails("mv a node_modules/a")
+    repo.refuses("tools/pre-commit")
+    repo.stop()
+    repo.start()
+    repo.fails("cp draft tools/pre-commit")
+    repo.guest("chmod 755 .git; echo two > file")
+    repo.fails("chmod 0 .git/config")
+
+
 def test_git_settings_that_run_something_are_refused_however_they_arrive(repo):
     before = repo.read(".git/config")
     repo.fails("git config core.fsmonitor planted", "git config alias.st '!planted'", "git config include.path ../a",

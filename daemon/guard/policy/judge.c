@@ -134,6 +134,8 @@ bool change_is_harmless(Policy *policy, const Outlook *outlook, const char *path
                         const Content *before, const Content *after) {
         if (role->kind == ROLE_NONE || content_equals(before, after))
                 return true;
+        if (after->mode && !(after->mode & S_IRUSR)) /* the guard could no longer read it */
+                return false;
         if (role->kind == ROLE_SETTINGS)
                 return !S_ISLNK(before->mode) && !S_ISLNK(after->mode) &&
                        (content_has_same_data(before, after) ||

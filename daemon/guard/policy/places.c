@@ -31,21 +31,23 @@ static void source_drop(Places *places, Source *source) {
         source_free(source);
 }
 
-static bool is_there(const Guard *guard, SourceKind kind, const char *path) {
+/* What is `known` is not forgotten because its folder cannot be entered. */
+static bool is_there(const Guard *guard, SourceKind kind, const char *path, bool known) {
         struct stat status;
         if (kind == SOURCE_SYMLINK)
                 return tree_stat(guard, path, &status) && S_ISLNK(status.st_mode);
-        if (kind == SOURCE_GIT_FOLDER)
-                return is_git_folder(guard, NULL, path);
         scoped_free char *git = tree_join(path, ".git");
-        return tree_stat(guard, git, &status);
+        bool found = tree_stat(guard, git, &status);
+        if (!found && errno == EACCES)
+                return known;
+        return kind == SOURCE_GIT_FOLDER ? is_git_folder(guard, NULL, path) : found;
 }
 
 /* A symlink's target stays protected after the symlink has gone, since the guest may put that back. */
 static void drop_vanished(Places *places) {
         Source *source, *next;
         TAILQ_FOREACH_SAFE(source, &places->sources, entry, next)
-                if (source->kind != SOURCE_SYMLINK && !is_there(places->guard, source->kind, source->path))
+                if (source->kind != SOURCE_SYMLINK && !is_there(places->guard, source->kind, source->path, true))
                         source_drop(places, source);
 }
 
@@ -58,7 +60,7 @@ static Source *source_find(const Places *places, SourceKind kind, const char *pa
 }
 
 static void source_update(Places *places, SourceKind kind, const char *path) {
-        if (!is_there(places->guard, kind, path))
+        if (!is_there(places->guard, kind, path, false))
                 return;
         Source *old = source_find(places, kind, path);
         if (old && !source_is_stale(places->guard, old))
@@ -69,6 +71,10 @@ static void source_update(Places *places, SourceKind kind, const char *path) {
         }
 
         Source *source = source_read(places->guard, kind, path, NULL);
+        if (old && source->blind) {
+                source_free(source);
+                return;
+        }
         TAILQ_INSERT_HEAD(&places->sources, source, entry);
         places->count++;
         if (old)
@@ -199,7 +205,7 @@ bool places_forbid_move(const Places *places, const char *folder) {
         const Source *source;
         TAILQ_FOREACH(source, &places->sources, entry)
                 if (source_forbids_move(source, folder) &&
-                    (source->kind == SOURCE_SYMLINK || is_there(places->guard, source->kind, source->path)))
+                    (source->kind == SOURCE_SYMLINK || is_there(places->guard, source->kind, source->path, true)))
                         return true;
         return false;
 }

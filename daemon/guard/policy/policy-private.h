@@ -50,6 +50,8 @@ int content_read_fd(int fd, Content *content);
 int content_read(const Guard *guard, const char *path, Content *content);
 /* Replaces or removes the file in one step, and tells the journal. */
 int content_write(Guard *guard, const char *path, const Content *content);
+/* The same in place, for a file that the guest has open and will look at again at once. */
+int content_rewrite(Guard *guard, const char *path, const Content *content);
 
 /* `type` is a DT_ constant. Returns 0, TREE_SKIP to leave a folder's entries out, or a negative errno to end the walk.
  */
@@ -142,6 +144,7 @@ typedef struct Source {
         uint64_t stamp;
         char **symlinks; /* those found among its hooks */
         size_t n_symlinks;
+        bool blind; /* something could not be read, as after the guest took a permission away */
 } Source;
 
 /* `git_folder` may be NULL, or says where a working tree's `.git` is going to lead. */

@@ -118,7 +118,8 @@ static void hooks_search(Reading *reading, const char *host_path) {
         if (!path || tree_below(reading->source->path, path))
                 return;
         input_add(reading, path);
-        tree_walk(reading->guard, path, LIMIT_PROTECTED_PLACES, visit_hook, reading);
+        if (tree_walk(reading->guard, path, LIMIT_PROTECTED_PLACES, visit_hook, reading) == -EACCES)
+                reading->source->blind = true;
 }
 
 static void hooks_add(Reading *reading, const char *folder, const char *text) {
@@ -154,6 +155,16 @@ static void give_up(Reading *reading) {
         place_append(reading->source, (Place){ .kind = PLACE_RUN, .path = xstrdup(reading->source->path) });
 }
 
+static bool input_read(Reading *reading, const char *path, Content *content) {
+        input_add(reading, path);
+        int r = content_read(reading->guard, path, content);
+        if (r == -EACCES)
+                reading->source->blind = true;
+        if (r == -EACCES || r == -EFBIG)
+                give_up(reading);
+        return r == 0 && content->mode;
+}
+
 static void include_add(Reading *reading, const char *folder, const char *text);
 
 static void setting_use(Reading *reading, const char *folder, const GitSetting *setting) {
@@ -182,11 +193,10 @@ static void settings_read(Reading *reading, const char *folder, const char *text
                 return;
         if (included || !streq(named, file))
                 place_add(reading, PLACE_SETTINGS, file);
-        input_add(reading, path);
 
         scoped_content content = { 0 };
-        if (content_read(reading->guard, path, &content) == -EFBIG)
-                give_up(reading);
+        if (!input_read(reading, path, &content))
+                return;
         scoped(git_settings_free) GitSettings *settings = git_settings_parse(content.data, content.size);
         scoped_free char *beside = path_absolute(named, "..");
         for (size_t i = 0; i < settings->count; i++)
@@ -205,10 +215,7 @@ static char *pointer_follow(Reading *reading, const char *folder, const char *na
         scoped_free char *file = path_absolute(folder, name);
         const char *path = in_share(reading->guard, file);
         scoped_content content = { 0 };
-        if (!path)
-                return NULL;
-        input_add(reading, path);
-        if (content_read(reading->guard, path, &content) < 0 || !content.mode)
+        if (!path || !input_read(reading, path, &content))
                 return NULL;
         if (S_ISLNK(content.mode))
                 prefix = "";

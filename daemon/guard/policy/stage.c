@@ -57,7 +57,8 @@ static int settle(Policy *policy, const GuardOp *op, Content *after) {
         r = new_name_check(policy, &outlook);
         if (r < 0)
                 return -EACCES;
-        r = content_equals(&before, after) ? 0 : content_write(policy->guard, path, after);
+        if (!content_equals(&before, after))
+                r = (before.mode ? content_rewrite : content_write)(policy->guard, path, after);
         if (r < 0)
                 return r;
         content_clear(&stage->settled);

@@ -96,21 +96,23 @@ int content_read(const Guard *guard, const char *path, Content *content) {
         return content_read_fd(fd, content);
 }
 
-static int fill(int parent, const char *name, const Content *content) {
+static int fill(int fd, const Content *content) {
+        int r = write_all(fd, content->data, content->size);
+        return r < 0 ? r : fchmod(fd, content->mode & 0777) < 0 ? -errno : 0;
+}
+
+static int make(int parent, const char *name, const Content *content) {
         if (S_ISLNK(content->mode))
                 return symlinkat(content->data, parent, name) < 0 ? -errno : 0;
         scoped_fd fd = openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (fd < 0)
-                return -errno;
-        int r = write_all(fd, content->data, content->size);
-        return r < 0 ? r : fchmod(fd, content->mode & 0777) < 0 ? -errno : 0;
+        return fd < 0 ? -errno : fill(fd, content);
 }
 
 static int replace(int parent, const char *name, const Content *content) {
         char digits[17];
         random_hex(digits, sizeof(digits));
         scoped_free char *draft = xasprintf(".sbx-%s", digits);
-        int r = fill(parent, draft, content);
+        int r = make(parent, draft, content);
         if (r == 0 && renameat(parent, draft, parent, name) < 0)
                 r = -errno;
         if (r < 0)
@@ -134,6 +136,15 @@ int content_write(Guard *guard, const char *path, const Content *content) {
         if (r == 0)
                 journal_note_write(guard->journal, path, existed, content->mode != 0);
         return r;
+}
+
+int content_rewrite(Guard *guard, const char *path, const Content *content) {
+        /* Emptied first: the end of the old text could mean something else after the new. */
+        scoped_fd fd = guard_open(guard, path, O_WRONLY | O_TRUNC | O_NONBLOCK | O_NOCTTY, 0);
+        if (fd < 0)
+                return fd;
+        journal_note_write(guard->journal, path, true, true);
+        return fill(fd, content);
 }
 
 typedef struct Walk {
