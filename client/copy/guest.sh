@@ -87,7 +87,7 @@ stage_all() {
         local -x GIT_INDEX_FILE=$scratch/work
         [[ ! -e .git/index ]] || cp -p .git/index "$GIT_INDEX_FILE"
         git add -A --ignore-errors 2>/dev/null || [[ $? == 1 ]]
-        shadow diff-tree -rz --name-only "$(<"$state/start")" "$now" | sort -z >"$scratch/touched"
+        shadow diff-tree -r -z --name-only "$(<"$state/start")" "$now" | sort -z >"$scratch/touched"
         comm -z23 "$state/dirty" "$scratch/touched" >"$scratch/untouched"
         [[ ! -s $scratch/untouched ]] || git reset -q --pathspec-from-file="$scratch/untouched" --pathspec-file-nul
         work=$(git write-tree)
@@ -106,7 +106,7 @@ changes() {
         snapshot
         [[ -z ${3-} || ! -e .git ]] || stage_all
         echo "$base $saved $now $head $work"
-        { shadow diff-tree -rt "$base" "$now"; shadow diff-tree -rt "$saved" "$now"; } >"$scratch/changed"
+        { shadow diff-tree -r -t "$base" "$now"; shadow diff-tree -r -t "$saved" "$now"; } >"$scratch/changed"
         { printf '%s\n' "$base" "$saved" "$now"; cut -d' ' -f3 "$scratch/changed"; } | print_objects shadow "$1"
         # With commits, the files come from the copy's own repository.
         [[ $work == "$none" ]] || set -- "$1" 0 "$2"
