@@ -222,7 +222,8 @@ def test_guest_cannot_tell_a_missing_or_forbidden_path_from_a_refusal(alice, bob
     alice.ctl("deny", ask(box, shell, specs)["id"])
     status, refusal = shell.finish()
 
-    for path in (specs / "missing", specs / "spec", private, "/etc", "/proc/1", alice.daemon.state_dir):
+    os.mkfifo(specs / "pipe")
+    for path in (specs / "missing", specs / "pipe", private, "/etc", "/proc/1", alice.daemon.state_dir):
         request = ask(box, shell, path)
         assert request["problem"], path
         assert alice.ctl("approve", request["id"], "--force", check=False).returncode == 1

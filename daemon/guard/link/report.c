@@ -3,7 +3,7 @@
 #include "proto/guard-link.h"
 #include "proto/limits.h"
 
-#define GATHER_MS 100 /* for equal events to merge */
+#define GATHER_MS 20 /* for equal events to merge */
 #define RETRY_MS 1000
 /* Refusals cannot be made to wait. Beyond this they are counted without their words. */
 #define KEPT_MAX (2 * (size_t)LIMIT_UNRECORDED_EVENTS)
