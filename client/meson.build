@@ -18,6 +18,10 @@ subdir('personal')
 subdir('editors')
 subdir('mcp')
 subdir('notify')
+subdir('port')
+subdir('power')
+subdir('remote')
+subdir('snapshot')
 subdir('ui')
 
 executable('sbxctl',

@@ -61,7 +61,10 @@ subdir('core/agent')
 subdir('core/guard')
 subdir('core/image')
 subdir('core/monitor')
+subdir('core/port')
+subdir('core/power')
 subdir('core/setup')
+subdir('core/snapshot')
 subdir('core/tool')
 core = declare_dependency(
         link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),

@@ -15,8 +15,12 @@
 #include "proto/limits/monitor.h"
 #include "proto/limits/notify.h"
 #include "proto/limits/personal.h"
+#include "proto/limits/ports.h"
+#include "proto/limits/power.h"
 #include "proto/limits/protect.h"
+#include "proto/limits/remote.h"
 #include "proto/limits/servers.h"
+#include "proto/limits/snapshots.h"
 
 /* name, value, what it bounds and what happens beyond it */
 #define BASE_LIMITS(X)                                                                                                        \
@@ -114,6 +118,10 @@
         JOURNAL_LIMITS(X) \
         COPY_LIMITS(X) \
         MONITOR_LIMITS(X) \
+        PORT_LIMITS(X) \
+        SNAPSHOT_LIMITS(X) \
+        POWER_LIMITS(X) \
+        REMOTE_LIMITS(X) \
         PERSONAL_LIMITS(X)
 /* clang-format on */
 

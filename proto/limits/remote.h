@@ -1,0 +1,4 @@
+/* Rows of the table in proto/limits.h. */
+#pragma once
+
+#define REMOTE_LIMITS(X)
