@@ -1,4 +1,4 @@
-"""What the guard hides and protects, with real git on its mount. The last tests do the same from a VM."""
+"""What the guard hides and protects, with real git on its mount. The last test does the same from a VM."""
 import os
 import random
 import re
@@ -189,9 +189,10 @@ def test_submodules_ask_nothing(repo):
               f"git -c protocol.file.allow=always submodule -q add ../deep deep; {COMMIT}")
     repo.guest(f"""
         git config --global protocol.file.allow always
-        git submodule -q add ../lib vendor/lib; git submodule -q update --init --recursive; {COMMIT}
+        git submodule -q add "${{PWD%/*}}/lib" vendor/lib
+        git submodule -q update --init --recursive; {COMMIT}
         git submodule -q deinit -f vendor/lib; git submodule -q update --init --recursive
-        git clone -q --recurse-submodules . copy; cat copy/vendor/lib/deep/file
+        git clone -q --recurse-submodules "$PWD" copy; cat copy/vendor/lib/deep/file
         git submodule -q add ../deep other; git mv other vendor/other; git -C vendor/other status -s""")
     repo.assert_quiet()
     assert repo.host("git -C vendor/lib/deep rev-parse --show-toplevel").stdout == f"{repo.real}/vendor/lib/deep\n"
@@ -223,6 +224,18 @@ def test_husky_and_checkouts_may_rewrite_what_is_there(repo):
     assert repo.host("git status -suno; cat .envrc").stdout == "x\n"
     repo.refuses(".husky/pre-commit", ".husky/_/h", "tree/.husky/pre-commit", "env.sh")
     repo.fails("mv node_modules/a a")
+
+
+def test_a_new_file_that_was_let_through_has_its_size_for_whoever_cached_its_name(repo):
+    line = b"gitdir: ../.git/modules/sub\n"
+    repo.guest("mkdir sub")
+    with open(repo.seen / "sub/.git", "wb") as new:
+        cached = os.open(new.name, os.O_PATH)
+        new.write(line)
+    settle()
+    size = os.fstat(cached).st_size
+    os.close(cached)
+    assert size == len(line) and (repo.real / "sub/.git").read_bytes() == line
 
 
 def test_a_checkout_that_changes_a_protected_file_keeps_the_old_one_and_asks(repo):
@@ -431,6 +444,7 @@ def test_in_a_vm_git_works_and_neither_a_secret_nor_a_hook_gets_through(alice, m
     box.sh(f"""set -e; {identity}; {HUSKY}; cp .env.example app/.env; cat app/.env; echo two > file; {COMMIT}
                git init -q --bare x-far; git remote add origin "$PWD/x-far"; git push -qu origin main
                git clone -qb main x-far x-clone; git worktree add -q x-tree; rm .envrc; git checkout -q .envrc
+               git -c protocol.file.allow=always submodule -q add -b main "$PWD/x-far" lib; {COMMIT}
                test -z "$(git status -s)$(git -C x-tree status -s)$(git -C x-clone status -s)" """)
     assert not alice.json("requests", box.name)
 

@@ -3,6 +3,7 @@ fuzzers = [
         ['dns', gate_dns_sources, [proto]],
         ['echo', [], [gate_credentials, gate_head]],
         ['forward', [], [broker]],
+        ['git-settings', [], [git_settings]],
         ['http', [], [gate_http]],
         ['mcp', [], [broker]],
         ['request', [], [gate_credentials, gate_head]],

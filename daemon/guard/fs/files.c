@@ -214,8 +214,12 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
                                 .parent = -1, .name = handle->path, .path = handle->path, .unlinked = true
                         };
                 announce_release(&operation, handle);
-                if (handle->file.substituted)
+                if (handle->file.substituted) {
+                        /* A guest that has cached the name of a new one goes on asking this node for the size. */
+                        if (!node_is(handle->node, &operation.op.entry))
+                                handle->node->status.st_size = lseek(handle->file.fd, 0, SEEK_END);
                         fuse_lowlevel_notify_inval_inode(fs->session, id, -1, 0);
+                }
 
                 LIST_REMOVE(handle, link);
                 nodes_collect(&fs->nodes, handle->node);
