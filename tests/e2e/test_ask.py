@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from harness import TIMEOUT, wait_for
 
+NET_CONFIG = "monitor: {refusals: log}\n"  # these tests are refused often, and count the requests
 MENU_KEY = "\x1d"
 MENU_END = "back to the session"
 

@@ -35,8 +35,9 @@ static Loss repository_loss(Repo *repo, const char *inside, bool folder, Fate fa
         static const char *const parts[] = { "",        "HEAD", "config",      "description", "index", "info/exclude",
                                              "objects", "refs", "packed-refs", NULL };
         bool goes = fate == FATE_REMOVED || fate == FATE_MOVED;
+        /* It is empty. But without objects or refs, git no longer knows the repository. */
         if (folder && fate != FATE_MOVED)
-                return LOSS_NONE; /* it is empty */
+                return goes && *inside && is_one_of(inside, parts) ? LOSS_REPOSITORY : LOSS_NONE;
         if (is_below(inside, "objects"))
                 return objects_loss(repo, inside, folder);
         if (goes && (is_one_of(inside, parts) || (is_below(inside, "refs") && !ref_is_locked(repo, inside))))
@@ -181,6 +182,8 @@ Loss loss_judge(Journal *journal, const GuardOp *op, const char **path) {
                         return LOSS_FILE;
                 return loss;
         }
+        case GUARD_RMDIR:
+                return prepare(journal, entry->path, entry, FATE_REMOVED);
         case GUARD_RENAME:
                 return judge_rename(journal, op, path);
         default:
