@@ -197,3 +197,10 @@ def test_reports_name_a_few_files_and_count_the_rest(guard):
     assert {("read", "notes.txt"), ("write", "src/1.c"), ("rename", "a.log"), ("delete", "out")} <= \
         {(event["action"], event["target"]) for event in guard.events()}
     assert guard.sent("file.private") == []
+
+
+def test_a_large_reformat_may_be_committed_or_thrown_away(guard):
+    guard.host("for i in $(seq 100); do echo \"x=$i\" >src/$i.js; done; git add src/*.js; git commit -qm many")
+    guard.guest("""for file in src/*.js; do echo 'x = 0' >>$file; done; git checkout -q src/*.js
+                   git switch -qc format; sed -i 's/=/ = /' src/*; git commit -qam format; git switch -q main""")
+    assert asked(guard) == []

@@ -101,8 +101,11 @@ static void history_follow(Repo *repo, const git_object *object, Ids *waiting) {
 }
 
 static void history_walk(Repo *repo) {
+        struct stat st;
         git_repository *repository;
-        if (git_repository_wrap_odb(&repository, objects_get(repo)) < 0) {
+        /* Refs in that format cannot be read here, so every object counts. */
+        scoped_free char *reftable = repo_path(repo, "reftable");
+        if (path_stat(repo->journal, reftable, &st) || git_repository_wrap_odb(&repository, objects_get(repo)) < 0) {
                 repo->n_history = LIMIT_HISTORY_OBJECTS;
                 return;
         }

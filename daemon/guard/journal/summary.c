@@ -6,7 +6,7 @@
 #include "daemon/guard/journal/journal-private.h"
 #include "proto/limits.h"
 
-#define PAUSE_MS 50
+#define PAUSE_MS 200
 
 typedef enum Action {
         ACTION_READ,
