@@ -19,7 +19,8 @@ shift 2
 # Each run has an index of its own, so none waits for another.
 shadow() {
         GIT_CONFIG_GLOBAL=/dev/null GIT_INDEX_FILE=$scratch/index git --git-dir="$state/git" --work-tree=. \
-                -c core.excludesFile=.git/info/exclude -c core.looseCompression=0 "$@"
+                -c core.excludesFile=.git/info/exclude -c core.looseCompression=0 \
+                -c core.fsync=loose-object -c core.fsyncMethod=batch "$@"
 }
 
 head_commit() {
@@ -93,26 +94,30 @@ stage_all() {
         work=$(git write-tree)
 }
 
-# Prints the objects that the input names, but for files of more than $2 bytes. $1 is git or shadow.
+# Prints the objects of the lines "ID BYTES", but no file of more than BYTES. $1 is git or shadow.
 print_objects() {
-        sort -u | "$1" cat-file --batch-check | awk -v most="$2" '$2 != "missing" && ($2 != "blob" || $3 <= most + 0) { print $1 }' |
-                "$1" cat-file --batch --buffer
+        "$1" cat-file --buffer --batch-check='%(objectname) %(objecttype) %(objectsize) %(rest)' |
+                awk '$2 != "missing" && ($2 != "blob" || $3 + 0 <= $4 + 0) && !seen[$1]++ { print $1 }' |
+                "$1" cat-file --buffer --batch
 }
 
 # changes OLD_BYTES NEW_BYTES [commits]: prints five ids, and then objects.
 changes() {
-        local base saved head work=$none
-        base=$(<"$state/base") saved=$(<"$state/saved") head=$(head_commit)
+        local base saved head work=$none most=$2
+        read -r base <"$state/base"
+        read -r saved <"$state/saved"
+        head=$(head_commit)
         snapshot
-        [[ -z ${3-} || ! -e .git ]] || stage_all
+        if [[ ${3-} && -e .git ]]; then
+                stage_all
+                most=0 # the files come from the copy's own repository
+        fi
         echo "$base $saved $now $head $work"
-        { shadow diff-tree -r -t "$base" "$now"; shadow diff-tree -r -t "$saved" "$now"; } >"$scratch/changed"
-        { printf '%s\n' "$base" "$saved" "$now"; cut -d' ' -f3 "$scratch/changed"; } | print_objects shadow "$1"
-        # With commits, the files come from the copy's own repository.
-        [[ $work == "$none" ]] || set -- "$1" 0 "$2"
-        cut -d' ' -f4 "$scratch/changed" | print_objects shadow "$2"
-        [[ $work == "$none" ]] || printf '%s\n' "$head" "$work" | cat - "$state/known" |
-                git rev-list --objects --no-object-names --ignore-missing --stdin | print_objects git "$3"
+        printf '%s\n' "$base $now" "$saved $now" | shadow diff-tree --stdin -r -t |
+                awk -v old="$1" -v new="$most" '/^:/ { print $3, old; print $4, new; next } { print $1; print $2 }' |
+                print_objects shadow
+        [[ $work == "$none" ]] || printf '%s\n' "$head" "$work" "$(<"$state/known")" |
+                git rev-list --objects --no-object-names --ignore-missing --stdin | sed "s/\$/ $2/" | print_objects git
 }
 
 # applied NOW HEAD: the input undoes, as index entries, what was held back.
@@ -131,7 +136,6 @@ saved() {
         echo "$1" >"$scratch/saved"
         mv "$scratch/saved" "$state/saved"
         echo "^$2" >>"$state/brought"
-        sync -f "$state"
 }
 
 # Prints how many files and how many commits have not gone back.
@@ -145,8 +149,7 @@ unapplied() {
 }
 
 remove_scratch() {
-        chmod -R u+rwX "$@" 2>/dev/null || true
-        rm -rf "$@"
+        rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@" && rm -rf "$@"; }
 }
 
 if [[ $action == receive ]]; then

@@ -22,12 +22,12 @@ static int count_unapplied(const Copy *copy, unsigned long *files, unsigned long
                                                 : error_set(error, EBADMSG, NULL, "the guest's answer is malformed");
 }
 
-static bool warn_of_one(const Copy *copy, bool may_look) {
+/* Once `obstacle` is set, the guest is not asked again, so that a stuck one is waited for only once. */
+static bool warn_of_one(const Copy *copy, Error *obstacle) {
         unsigned long files = 0, commits = 0;
-        Error error = { .message = "the sandbox is not running" };
-        if (!may_look || count_unapplied(copy, &files, &commits, &error) < 0) {
+        if (obstacle->code || count_unapplied(copy, &files, &commits, obstacle) < 0) {
                 say("Warning: the copy of %s may hold unapplied work. It was not checked: %s.", copy->path,
-                    error.message);
+                    obstacle->message);
                 return true;
         }
         if (files > 0 || commits > 0)
@@ -50,11 +50,14 @@ bool copies_warn_unapplied(Link *link, const json_t *sandbox, bool may_start) {
         const char *name = text_of(sandbox, "name");
         bool starts = may_start && json_array_size(sent) > 0 && streq(text_of(sandbox, "state"), "stopped"),
              any = false;
+        Error obstacle = { 0 };
         if (starts)
                 say("Starting %s for a moment, to look for unapplied work.", name);
+        else if (!is_running(sandbox) || *text_of(sandbox, "problem"))
+                error_format(&obstacle, ENOTCONN, NULL, "the sandbox is not running, or does not answer");
         for (size_t i = 0; i < json_array_size(sent); i++) {
                 scoped_copy copy = copy_of(link, sandbox, json_array_get(sent, i));
-                any |= warn_of_one(&copy, starts || (is_running(sandbox) && !*text_of(sandbox, "problem")));
+                any |= warn_of_one(&copy, &obstacle);
         }
         if (starts)
                 link_call(link, "sandbox.stop", json_pack("{ss}", "sandbox", name), NULL, &(Error){ 0 });

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "client/catalogue/catalogue-file.h"
 #include "client/worktree.h"
 #include "proto/path.h"
 
@@ -93,6 +94,10 @@ static int consider(const git_config_entry *entry, void *userdata) {
 json_t *repository_places(git_repository *repository, const char *folder) {
         Places places = { folder, repository ? git_repository_commondir(repository) : NULL, json_array() };
         scoped(git_config_free) git_config *config = NULL;
+        scoped_free char *catalogue = catalogue_path();
+        /* It may be a symlink into a repository of dotfiles, and it says what sandboxes get. */
+        if (catalogue)
+                add_place(&places, "/", catalogue);
         if (!repository)
                 return places.found;
         add_hooks(&places, places.git_folder, "hooks");
