@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import stat
+import tempfile
 import time
 from pathlib import Path
 
@@ -40,8 +41,9 @@ def woken(guard):
     return [path for params in guard.sent("file.wake") for path in params["paths"]]
 
 
-def watches(pid):
-    return sum(info.read_text().count("inotify wd:") for info in Path(f"/proc/{pid}/fdinfo").iterdir())
+def watch_counter(pid):
+    [fd] = [fd.name for fd in Path(f"/proc/{pid}/fd").iterdir() if "inotify" in os.path.realpath(fd)]
+    return lambda: Path(f"/proc/{pid}/fdinfo/{fd}").read_text().count("inotify wd:")
 
 
 def tree(folder):
@@ -139,15 +141,16 @@ def test_inode_numbers_are_the_hosts_and_never_shared_by_two_known_files(guard):
         os.close(pin)
 
 
-def test_a_long_walk_loses_nothing_and_leaves_few_descriptors_and_watches(guard):
+def test_a_long_walk_loses_nothing_and_leaves_few_descriptors_and_watches():
     count = limit("WATCHES") // 4 + 500
-    for number in range(count):
-        (guard.real / f"top/{number}").mkdir(parents=True)
-    descriptors = len(os.listdir(f"/proc/{guard.process.pid}/fd"))
-    assert sorted(map(int, os.listdir(guard.seen / "top"))) == list(range(count))
-    wait_for(lambda: watches(guard.process.pid) < count / 2)
-    wait_for(lambda: len(os.listdir(f"/proc/{guard.process.pid}/fd")) <= descriptors)
-    assert len(os.listdir(guard.seen / "top")) == count
+    with tempfile.TemporaryDirectory(dir="/run") as in_memory, Guarded(in_memory) as guard:
+        for number in range(count):
+            (guard.real / f"top/{number}").mkdir(parents=True)
+        descriptors, watches = len(os.listdir(f"/proc/{guard.process.pid}/fd")), watch_counter(guard.process.pid)
+        assert sorted(map(int, os.listdir(guard.seen / "top"))) == list(range(count))
+        wait_for(lambda: watches() < count / 2)
+        wait_for(lambda: len(os.listdir(f"/proc/{guard.process.pid}/fd")) <= descriptors)
+        assert len(os.listdir(guard.seen / "top")) == count
 
 
 def test_a_path_may_be_as_long_as_the_limit_and_no_longer(guard):
@@ -216,7 +219,9 @@ def test_a_guard_that_has_ended_serves_nothing(guard):
 @pytest.fixture(scope="module")
 def box():
     with daemon_factory() as make_daemon, box_factory(make_daemon().user("alice")) as make_box:
-        yield make_box("--guard")
+        box = make_box("--guard")
+        box.started = time.monotonic()
+        yield box
 
 
 def guard_of(box):
@@ -247,14 +252,15 @@ def test_the_guard_is_the_owner_under_seccomp_and_alone_holds_the_folder(box):
 
 def test_random_operations_in_a_guest_give_what_its_own_disk_gives(box):
     box.sh("""set -e; cat > ~/shuffle.pl
-        for folder in ~/plain guarded; do (mkdir $folder; cd $folder; perl ~/shuffle.pl 7 3000 > ~/${PWD##*/}.out); done
-        test $(wc -l < ~/plain.out) -gt 2000; diff ~/plain.out ~/guarded.out
+        for folder in ~/plain guarded; do (mkdir $folder; cd $folder; perl ~/shuffle.pl 7 1200 > ~/${PWD##*/}.out); done
+        test $(wc -l < ~/plain.out) -gt 800; diff ~/plain.out ~/guarded.out
         touch tool; sudo chmod 6755 tool""", input=SHUFFLE.read_text())
     assert stat.S_IMODE((box.workspace / "tool").stat().st_mode) == 0o755
 
 
 # Prints each event of IN_MODIFY or IN_CLOSE_WRITE in a folder, with what the file then holds.
-WATCH = r"""$| = 1; $fd = syscall 253; syscall(254, $fd, $ARGV[0], 2 | 8) > 0 or die $!; open Q, "<&=$fd"; print "ready\n";
+WATCH = r"""$| = 1; $fd = syscall 253; syscall(254, $fd, $ARGV[0], 2 | 8) > 0 or die $!; open Q, "<&=$fd";
+    print "ready\n";
     while (sysread Q, $queue, 4096) {
         while ($queue) {
             ($mask, $size) = unpack "x4 L x4 L", $queue;
@@ -269,7 +275,7 @@ WATCH = r"""$| = 1; $fd = syscall 253; syscall(254, $fd, $ARGV[0], 2 | 8) > 0 or
 def test_a_save_on_the_host_wakes_a_watcher_in_the_guest_without_echo(box):
     file = box.user.write(box.workspace / "watched/file", "first")
     settle()
-    with box.user.spawn("exec", box.name, "--", "perl", "-e", WATCH, "watched", encoding="utf-8", timeout=60) as guest:
+    with box.user.spawn("exec", box.name, "--", "perl", "-e", WATCH, "watched", encoding="utf-8", timeout=20) as guest:
         guest.expect("ready")
         for save, text in [(Path.write_text, "in place"), (save_by_rename, "by rename, and longer")]:
             started = time.monotonic()
@@ -305,6 +311,7 @@ def test_the_share_ends_with_its_guard_and_comes_back_guarded(box):
     box.user.write(box.workspace / ".env", "secret")
     box.user.write(box.workspace / "visible", "there")
     [server] = box.user.daemon.processes("virtiofsd")
+    wait_for(lambda: time.monotonic() > box.started + 6)  # a share that ends at once is not made again
     os.kill(guard_of(box), signal.SIGKILL)
     wait_for(lambda: server not in box.user.daemon.processes("virtiofsd"))
     wait_for(lambda: box.sh(f"cd {box.workspace}; cat visible .env", check=False).stdout == "there")

@@ -251,7 +251,7 @@ int entry_open(Operation *operation, int flags) {
         if (fd < 0 && errno != ENOENT && errno != ELOOP)
                 return -errno;
 
-        GuardEntry found;
+        GuardEntry found = { 0 };
         if (fd >= 0 && entry_stat_fd(&found, fd) == 0 && found.status.st_ino == entry->status.st_ino &&
             found.status.st_dev == entry->status.st_dev && found.born.tv_nsec == entry->born.tv_nsec &&
             !((found.status.st_mode ^ entry->status.st_mode) & S_IFMT))

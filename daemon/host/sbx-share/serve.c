@@ -1,5 +1,5 @@
 /* Runs virtiofsd on one folder, behind a guard if the order has one. This process stays behind as PID 1 and keeps the
- * log. It ends when either child does, and the kernel then ends everything in the namespace. */
+ * log. It ends when the server does, or soon after the guard, and the kernel then ends everything in the namespace. */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -13,8 +13,10 @@
 #include "daemon/host/virtiofsd.h"
 
 #define SERVER_FILES_MAX 1000000
+#define UNPLUG_SECONDS 10
 
 static int log_source = -1; /* the pipe with the children's output */
+static pid_t server_pid;
 
 /* The server holds a descriptor for each inode that the guest has cached. Returns how many it may have. */
 static rlim_t set_limits(void) {
@@ -63,7 +65,7 @@ static int start_server(const Owner *owner, const VirtiofsdCommand *command, int
                 return error_system(error, errno, "cannot start the file server");
         scoped_fd child = steps[0];
 
-        pid_t pid = fork();
+        pid_t pid = server_pid = fork();
         if (pid == 0) {
                 become_server(owner, command, steps[1], output, error);
                 order_send_error(steps[1], error);
@@ -76,10 +78,31 @@ static int start_server(const Owner *owner, const VirtiofsdCommand *command, int
 }
 
 /* Copying the log then stops at what has been written. */
-static void on_child_ended(int signal_number) {
+static void stop_copying(int signal_number) {
         int saved = errno;
         fcntl(log_source, F_SETFL, O_NONBLOCK);
         errno = saved;
+}
+
+/* Without its guard the server reaches nothing. It gets time to be unplugged, since a guest would hang on a request
+ * that nobody answers. */
+static void on_child_ended(int signal_number) {
+        int saved = errno;
+        siginfo_t server = { 0 }, any = { 0 };
+        waitid(P_PID, (id_t)server_pid, &server, WEXITED | WNOHANG | WNOWAIT);
+        waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT);
+        if (server.si_pid)
+                stop_copying(0);
+        else if (any.si_pid)
+                alarm(UNPLUG_SECONDS);
+        errno = saved;
+}
+
+static void keep_log(void) {
+        sigaction(SIGALRM, &(struct sigaction){ .sa_handler = stop_copying }, NULL);
+        sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = on_child_ended, .sa_flags = SA_RESTART }, NULL);
+        on_child_ended(0);
+        bounded_log_copy(log_source, STDOUT_FILENO);
 }
 
 static int start_children(const Owner *owner, json_t *order, const VirtiofsdCommand *command, Error *error) {
@@ -97,8 +120,6 @@ static int start_children(const Owner *owner, json_t *order, const VirtiofsdComm
         close(SHARE_FOLDER_FD); /* it leads to the host's own mount, and from there anywhere */
         log_source = ends[0];
         scoped_fd output = ends[1];
-        sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = on_child_ended, .sa_flags = SA_RESTART | SA_NOCLDSTOP },
-                  NULL);
 
         if (guard)
                 r = guard_start(owner, guard, device, output, error);
@@ -124,7 +145,7 @@ int serve(const Owner *owner, json_t *order, Error *error) {
                 return r;
         close(ORDER_FD);
 
-        bounded_log_copy(log_source, STDOUT_FILENO);
+        keep_log();
         wait(NULL);
         return 0;
 }
