@@ -26,8 +26,8 @@ class Folder(Guarded):
     def guest(self, script, **options):
         """With the mount at the host's path, as in a VM: git writes that path into its files."""
         inner = f'mount --bind "$1" "$2"; cd "$2"; {script}'
-        return self.host(shlex.join(["exec", "unshare", "-m", "bash", "-ec", inner, "-", str(self.seen), str(self.real)]),
-                         **options)
+        command = ["exec", "unshare", "-m", "bash", "-ec", inner, "-", str(self.seen), str(self.real)]
+        return self.host(shlex.join(command), **options)
 
     def fails(self, *scripts):
         for script in scripts:
@@ -84,9 +84,9 @@ def test_secrets_are_hidden_also_when_made_later_or_saved_by_rename(folder):
 
 def test_a_secret_cannot_be_overwritten_deleted_or_given_another_name(folder):
     folder.write(**{"a/.env": SECRET})
-    folder.fails("echo x > a/.env", "echo x >> a/.env", "echo x > b; mv b a/.env", "rm a/.env", "rm -r a", "mv a/.env c",
+    folder.fails("echo x > a/.env", "echo x >> a/.env", "echo x > b; mv b a/.env", "rm a/.env", "rm -r a",
                  "ln a/.env c", "ln -s a/.env d; cat d", "mkdir a/.env", "ln -s b a/.env", "chmod 644 a/.env",
-                 "mkdir e; mv -T e a")
+                 "mv a/.env c", "mkdir e; mv -T e a")
     assert folder.read("a/.env") == SECRET
 
 
@@ -174,7 +174,8 @@ def test_everyday_git_asks_nothing(repo):
         git remote add other git@example.test:a/b.git; git remote rename other third; git remote remove third
         git switch -qc config; echo two > two; {COMMIT}; git push -qu origin config; git branch -m hooks/fix
         git switch -q main; echo three > three; {COMMIT}; git switch -q hooks/fix
-        GIT_SEQUENCE_EDITOR=true git rebase -qi main; echo x >> file; git stash -q; git stash pop -q; git reset -q --hard
+        GIT_SEQUENCE_EDITOR=true git rebase -qi main
+        echo x >> file; git stash -q; git stash pop -q; git reset -q --hard
         git clone -qb main x-far.git x-clone; git -C x-clone pull -q; mv x-clone x-moved; git -C x-moved fetch -q
         git init -q x-new; test -z "$(git -C x-new config core.symlinks)"; git init -q x-new; rm -rf x-new x-moved
         git worktree add -q x-tree; (cd x-tree; echo four > four; {COMMIT}; git sparse-checkout set none)
@@ -251,13 +252,15 @@ def test_hooks_tasks_and_agents_settings_cannot_be_written(repo):
     repo.host(f"echo true > .git/hooks/pre-push; chmod +x .git/hooks/pre-push; {PLANT} > .git/hooks/post-merge")
     repo.refuses(".git/hooks/pre-commit", ".git/hooks/pre-push", ".git/HOOKS/x", ".envrc", "a/b/.envrc",
                  ".vscode/tasks.json", ".claude/settings.json", ".claude/hooks/a.sh", ".mcp.json")
-    repo.fails("ln draft .git/hooks/pre-commit", "ln .git/hooks/pre-push twin", "ln -s ../../draft .git/hooks/pre-commit",
+    repo.fails("ln draft .git/hooks/pre-commit", "ln .git/hooks/pre-push twin",
+               "ln -s ../../draft .git/hooks/pre-commit",
                "mv .git/hooks/pre-commit.sample .git/hooks/pre-commit", "chmod +x .git/hooks/post-merge",
                "chmod -x .git/hooks/pre-push", "rm .git/hooks/pre-push", "mv .git/hooks .git/old", "mkfifo .envrc",
                "mkdir d; ln -s d a/.vscode", "ln -s ../.envrc .git/COMMIT_EDITMSG.new", "ln -s d link; mv link .cursor",
                "python3 -c 'import os; os.truncate(\".git/hooks/pre-push\", 1)'")
     repo.guest(f"{PLANT} > .git/hooks/pre-commit; echo x >> .git/hooks/pre-push; touch .envrc")
-    assert [repo.read(path) for path in (".git/hooks/pre-commit", ".git/hooks/pre-push", ".envrc")] == [None, "true\n", None]
+    assert repo.read(".git/hooks/pre-commit") is repo.read(".envrc") is None
+    assert repo.read(".git/hooks/pre-push") == "true\n"
     repo.guest("mkdir -p src/hooks; echo x | tee src/hooks/use.js src/config .vscode/extensions.json Makefile")
 
 
@@ -340,8 +343,9 @@ def test_git_cannot_be_led_to_a_folder_of_the_guests(repo):
         repo.fails(f"echo gitdir: {target} | cat > sub/.git", f"echo gitdir: {target} > a; mv a tree/.git")
     repo.fails("echo ../own | cat > .git/commondir", "echo ../../../own | cat > .git/worktrees/tree/commondir",
                f"{RISKY} | cat > .git/worktrees/tree/config.worktree", "ln -s ../own sub/.git", "mv own sub/.git",
-               "cp .git/HEAD own/", "cp .git/HEAD a; mv a own/HEAD", "ln -s refs/heads/main own/HEAD", "mkdir own/worktrees",
-               "mv .git/worktrees/tree own/refs/tree", "git -C nested config core.fsmonitor planted")
+               "cp .git/HEAD own/", "cp .git/HEAD a; mv a own/HEAD", "ln -s refs/heads/main own/HEAD",
+               "mkdir own/worktrees", "mv .git/worktrees/tree own/refs/tree",
+               "git -C nested config core.fsmonitor planted")
     repo.refuses("nested/.git/hooks/post-checkout")
 
     # With its `.git` spoilt, git would take the top folder itself for a bare repository.
@@ -355,7 +359,8 @@ def test_a_folder_is_judged_by_where_it_is_renamed_to(repo):
     repo.guest(f"mkdir a b; {PLANT} | tee a/tasks.json > b/pre-commit; rm -r .git/hooks; mv theirs moved; mkdir .zed")
     swap = "import ctypes, os; c = ctypes.CDLL(None, use_errno=True);" \
            "assert c.renameat2(-100, b'.zed', -100, b'a', 2) == 0, os.strerror(ctypes.get_errno())"
-    repo.fails("mv a .vscode", "mv b .git/hooks", "mv b .husky", "mv moved/.git/hooks .git/hooks", f'python3 -c "{swap}"')
+    repo.fails("mv a .vscode", "mv b .git/hooks", "mv b .husky", "mv moved/.git/hooks .git/hooks",
+               f'python3 -c "{swap}"')
     repo.guest("mv a/tasks.json a/extensions.json; mv a .vscode")
 
 
@@ -413,8 +418,8 @@ def test_what_cannot_be_shown_whole_is_not_asked(folder):
 
 def test_the_settings_check_reads_a_file_as_git_does(repo):
     """Of random files that may hide core.editor, the guard takes none in which git finds it, and all that are clean."""
-    pieces = ["\n[user]name=", "\n[user]\nname = a", "[core]editor=x", "\n[core]", "editor", '[color "a', '"]', '"', "\\",
-              "\\\\", "\n", "\n", "\r\n", "\r", "#", ";", " ", "\t", "\f", "=", "[", "]", "\n[user]"]
+    pieces = ["\n[user]name=", "\n[user]\nname = a", "[core]editor=x", "\n[core]", "editor", '[color "a', '"]', '"',
+              "\\", "\\\\", "\n", "\n", "\r\n", "\r", "#", ";", " ", "\t", "\f", "=", "[", "]", "\n[user]"]
     generator = random.Random(1)
     verdicts = {}
     for number in range(400):
@@ -437,7 +442,8 @@ def test_the_settings_check_reads_a_file_as_git_does(repo):
 def test_in_a_vm_git_works_and_neither_a_secret_nor_a_hook_gets_through(alice, make_box):
     box = make_box("--guard", start=False)
     identity = "git config --global user.name A; git config --global user.email a@example.test"
-    alice.run(["bash", "-ec", f"""git init -qb main; {HUSKY}; echo true > .husky/pre-commit; echo '.env\nx-*' > .gitignore
+    alice.run(["bash", "-ec", f"""git init -qb main; {HUSKY}; echo true > .husky/pre-commit
+               echo '.env\nx-*' > .gitignore
                echo old > .envrc; echo TOKEN= > .env.example; mkdir app; git add -A
                git -c user.name=A -c user.email=a@example.test commit -qm first"""], cwd=box.workspace)
     alice.write(box.workspace / ".env", SECRET)
