@@ -1,8 +1,8 @@
 /* grant.*, and what a sandbox did with its grants. */
 #include "daemon/api/api.h"
 #include "daemon/core/grant-plan.h"
-#include "daemon/core/guard/guard.h"
 #include "daemon/core/guard/changes.h"
+#include "daemon/core/guard/guard.h"
 #include "proto/path.h"
 
 typedef struct OnFolder {

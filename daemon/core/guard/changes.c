@@ -18,6 +18,10 @@ typedef struct Page {
         bool full;
 } Page;
 
+/* A full ledger takes much memory, so callers take turns. */
+static Condition turn;
+static bool reading;
+
 static json_t *path_json(const char *folder, const char *path) {
         scoped_free char *text = xasprintf("%.*s%s%s", PATH_MAX, folder, *path ? "/" : "", path);
         text_make_utf8(text);
@@ -79,9 +83,6 @@ int changes_list(Sandbox *sandbox, uint64_t skip, json_t **result, Error *error)
         json_auto_t *incomplete = json_array();
         Page page = { changes, incomplete, .skip = skip };
 
-        /* A full ledger takes much memory, so callers take turns. */
-        static Condition turn;
-        static bool reading;
         while (reading)
                 task_wait(&turn, 0);
         reading = true;
