@@ -93,11 +93,14 @@ def grant(box):
 
 
 def server_of(daemon, folder):
-    def serves(pid):
-        with contextlib.suppress(OSError):
-            return Path(f"/proc/{pid}/root").samefile(folder)
-    [pid] = filter(serves, daemon.processes("virtiofsd"))
-    return pid
+    """The file server of the share in which the folder is the server's root, or else the guard's."""
+    def shares(name, place):
+        for pid in daemon.processes(name):
+            with contextlib.suppress(OSError):
+                if not place or Path(f"/proc/{pid}/{place}").samefile(folder):
+                    yield os.readlink(f"/proc/{pid}/ns/pid"), pid
+    [(share, _)] = [*shares("sbx-guard", "root/folder"), *shares("virtiofsd", "root")]
+    return dict(shares("virtiofsd", None))[share]
 
 
 def test_the_owner_owns_what_the_guest_makes(box, alice):
@@ -182,7 +185,8 @@ def test_a_mount_that_fails_is_an_error_and_leaves_nothing(daemon, box, alice, g
 def test_a_path_that_is_no_folder_is_refused_with_the_reason(box, alice):
     parent = alice.mkdir()
     assert "does not exist" in refusal(box, parent / "absent").message
-    assert "not a folder" in refusal(box, alice.write(parent / "file", "")).message
+    os.mkfifo(parent / "pipe")
+    assert "not a folder or a regular file" in refusal(box, parent / "pipe").message
     assert "symbolic links" in refusal(box, symlink(alice, parent / "loop", "loop")).message
     assert "/proc" in refusal(box, f"/proc/self/root{parent}").message
     os.mkdir(os.fsencode(parent) + b"/\xff")
