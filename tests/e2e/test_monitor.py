@@ -276,7 +276,8 @@ def test_every_rule_sees_a_sequence_that_is_spread_over_restarts(netdaemon, netu
     netuser.ctl("restart", box.name)
 
     for rule, script in (("destructive-call", f"curl -fs {BEARER} -X DELETE {api.url}/b"),
-                         ("upload", upload(sinks[3], 300 * KIB)), ("deletion", "rm notes/*"), ("deletion", "rm -r .git")):
+                         ("upload", upload(sinks[3], 300 * KIB)),
+                         ("deletion", "rm notes/*"), ("deletion", "rm -r .git")):
         process = begin(box, script)
         netuser.ctl("deny", question(box, rule, process)["id"])
         assert not succeeded(process)
@@ -288,9 +289,15 @@ def test_every_rule_sees_a_sequence_that_is_spread_over_restarts(netdaemon, netu
     box.sh("cat app{3..5}/.env", check=False)
     assert ("file-refusal", str(workspace / "app0/.env")) in chain(question(box, "probing"))
     netdaemon.restart()
+    assert netuser.json("monitor", box.name)["rules"][2]["alert"]
     sinks[0].received = 0
     process = begin(box, upload(sinks[0], MIB))
-    wait_for(lambda: netuser.json("monitor", box.name)["rules"][2]["when"][2]["total"] == 64 * KIB)
+
+    def is_held():
+        assert process.poll() is None, f"it was not held: {process.stdout.read()}"
+        return netuser.json("monitor", box.name)["rules"][2]["when"][2]["total"] == 64 * KIB
+
+    wait_for(is_held)
     alert = question(box, "probing", process)
     assert sinks[0].received <= 128 * KIB
     netuser.ctl("approve", alert["id"])

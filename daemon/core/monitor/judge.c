@@ -1,5 +1,6 @@
 /* Puts an event before every rule, and does what those say that it sets off: the strictest first. */
 #include "daemon/core/monitor/private.h"
+#include "proto/log.h"
 
 static bool find_strictest(Monitor *monitor, const Event *event, const json_t *settled, Finding *found) {
         Tallies tallies = monitor_tallies(monitor);
@@ -65,6 +66,10 @@ static void alert_raise(Monitor *monitor, const Finding *finding) {
                 return;
         }
         tally_raise(&finding->tally, finding->trigger);
+        /* At once: an alert that the user has seen must not end with sbxd. */
+        Error error;
+        if (monitor_save(monitor, &error) < 0)
+                log_error("%s: %s", monitor->sandbox->name, error.message);
         json_object_del(monitor->announced, finding->tally.name);
         alerts_announce(monitor);
 }

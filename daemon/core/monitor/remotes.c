@@ -105,8 +105,9 @@ int monitor_note_workspace(Sandbox *sandbox, const Owner *owner, const Folder *f
                 hosts = remotes_parse(config ? config : "");
                 r = store_remotes_add(store, sandbox->owner, folder->path, hosts, LIMIT_MONITOR_WORKSPACES, error);
         }
-        if (r == 0)
-                r = monitor_get(sandbox, &monitor, error);
+        if (r < 0)
+                return r;
+        r = monitor_get(sandbox, &monitor, error);
         return r < 0 ? r : monitor_update_gate(monitor, error);
 }
 
