@@ -18,7 +18,7 @@ json_t *sandbox_setup_complete(const json_t *partial) {
         json_t *setup = must(json_pack("{s[] s{} s[] s[] sn ss ss s[] s[] sb}", "agents", "agent_definitions", "tools",
                                        "packages", "setup_script", "distribution", setup_distributions[0], "init",
                                        setup_inits[0], "caches", "local", "host_config", true));
-        json_object_update_new(setup, json_pack("{sb s[] s[]}", "guard", false, "hide", "unhide"));
+        json_object_update_new(setup, json_pack("{sb s[] s[]}", "guard", true, "hide", "unhide"));
         json_object_set_new(setup, "copies", json_array());
         json_object_update(setup, (json_t *)partial);
         return setup;
