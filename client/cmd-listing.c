@@ -5,6 +5,7 @@
 #include "client/describe.h"
 #include "client/hidden-files.h"
 #include "client/lookup.h"
+#include "client/port/port.h"
 #include "client/print.h"
 #include "proto/units.h"
 
@@ -158,6 +159,12 @@ static void print_rules(const json_t *rules) {
         print_section("Network rules", table);
 }
 
+static void print_ports(const json_t *ports) {
+        json_auto_t *table = json_array();
+        ports_tabulate(ports, table);
+        print_section("Ports", table);
+}
+
 static void print_secrets(const json_t *secrets) {
         json_auto_t *table = json_array();
         size_t i;
@@ -223,6 +230,7 @@ static int command_show(Invocation *invocation, Error *error) {
         print_copies(json_object_get(sandbox, "copies"));
         hidden_files_print(files);
         print_rules(json_object_get(sandbox, "rules"));
+        print_ports(json_object_get(sandbox, "ports"));
         print_secrets(json_object_get(sandbox, "secrets"));
         print_servers(json_object_get(sandbox, "servers"));
         print_env(json_object_get(sandbox, "env"));
@@ -235,7 +243,7 @@ const Command listing_commands[] = {
         { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
           "List your sandboxes." },
         { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
-          "Show a sandbox's state, disks, folders, rules, secrets, MCP servers and sessions." },
+          "Show a sandbox's state, disks, folders, rules, ports, secrets, MCP servers and sessions." },
         { 0 },
 };
 /* clang-format on */

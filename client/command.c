@@ -11,6 +11,7 @@
 #include "client/mcp/mcp.h"
 #include "client/notify/notify.h"
 #include "client/personal/login.h"
+#include "client/port/port.h"
 #include "client/print.h"
 #include "client/ui/ui.h"
 #include "proto/text.h"
@@ -26,6 +27,7 @@ const CommandFamily command_families[] = {
         { "Folders", folder_commands },
         { "Changes and private copies", copy_commands },
         { "Network", network_commands },
+        { "Ports and SSH", port_commands },
         { "Secrets", secret_commands },
         { "Subscriptions", login_commands },
         { "MCP servers", mcp_commands },

@@ -13,6 +13,7 @@
 #include "guest-agent/machine.h"
 #include "guest-agent/managed.h"
 #include "guest-agent/network.h"
+#include "guest-agent/port.h"
 #include "guest-agent/session.h"
 #include "guest-agent/wake.h"
 #include "proto/channel/channel.h"
@@ -69,7 +70,10 @@ static void on_channel_ready(Channel *channel, struct bufferevent *control, void
 }
 
 static void on_stream_opened(Channel *channel, struct bufferevent *stream, json_t *header, void *userdata) {
-        session_attach(stream, header);
+        if (streq(json_get_string(header, "kind"), "port"))
+                port_attach(stream, header);
+        else
+                session_attach(stream, header);
 }
 
 static void link_open(int fd, ChannelRole role) {

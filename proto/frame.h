@@ -1,5 +1,5 @@
-/* The binary frames that a connection carries after session.attach or session.output: a type byte, a 32-bit
- * big-endian length, and that many bytes. A reader skips a type that it does not know. */
+/* The binary frames that a connection carries after session.attach, session.output or port.connect: a type byte, a
+ * 32-bit big-endian length, and that many bytes. A reader skips a type that it does not know. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -19,8 +19,9 @@ typedef enum FrameType {
         /* To the client. EXIT or ERROR is the last. */
         FRAME_OUTPUT = 16,
         FRAME_ERROR_OUTPUT = 17,
-        FRAME_EXIT = 18,  /* JSON: {"status": 0 to 255} */
-        FRAME_ERROR = 19, /* JSON: {"kind", "message", "hint"} */
+        FRAME_EXIT = 18,       /* JSON: {"status": 0 to 255} */
+        FRAME_ERROR = 19,      /* JSON: {"kind", "message", "hint"} */
+        FRAME_OUTPUT_END = 20, /* empty: a port's server sends no more, but may still read */
 } FrameType;
 
 /* `size` must not pass LIMIT_FRAME_BYTES. */

@@ -2,11 +2,14 @@ subdir('channel')
 subdir('mcp')
 
 proto_sources = files(
+        'bridge.c',
         'error.c',
         'frame.c',
         'hidden.c',
         'io.c',
         'log.c',
+        'loopback-peer.c',
+        'loopback.c',
         'path.c',
         'protected.c',
         'rpc-call.c',

@@ -6,6 +6,7 @@
 #include "daemon/core/image/builder.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/port/port.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache-size.h"
@@ -59,6 +60,8 @@ static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error 
                 r = sessions_load(sandbox, error);
         if (r == 0)
                 r = network_load(sandbox, error);
+        if (r == 0)
+                r = ports_load(sandbox, error);
         if (r == 0)
                 r = store_machine_get(daemon->store, sandbox->id, &machine, error);
         if (r < 0)

@@ -5,6 +5,7 @@
 #include "daemon/core/broker.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/network.h"
+#include "daemon/core/port/port.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
 #include "daemon/core/tool/registry.h"
@@ -111,7 +112,7 @@ static bool is_abandoned(const Sandbox *sandbox) {
 }
 
 static bool is_idle(const Sandbox *sandbox) {
-        return sandbox->state == SANDBOX_RUNNING && TAILQ_EMPTY(&sandbox->sessions) &&
+        return sandbox->state == SANDBOX_RUNNING && TAILQ_EMPTY(&sandbox->sessions) && !ports_exist(sandbox) &&
                sandbox->daemon->config->idle_timeout_ms > 0;
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/core/grant.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
+#include "daemon/core/port/port.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/setup.h"
 #include "proto/guest.h"
@@ -110,6 +111,7 @@ static int gate_greet(Machine *machine, bool *channel_up, Error *error) {
         }
         *channel_up = json_get_bool(hello, "connected");
         condition_wake(&machine->sandbox->changed);
+        ports_tell_gate(machine);
         return network_tell_gate(machine, error);
 }
 

@@ -6,11 +6,12 @@
 #include "daemon/core/images.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
+#include "daemon/core/port/port.h"
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
-#include "daemon/core/tool/registry.h"
 #include "daemon/core/setup/copy.h"
+#include "daemon/core/tool/registry.h"
 
 static const char *const state_names[] = {
         [SANDBOX_STOPPED] = "stopped",
@@ -59,6 +60,7 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                                   (json_int_t)requests_waiting(sandbox)));
         json_object_update_new(summary, json_pack("{sb sb}", "ask", network_is(sandbox, "ask"), "offline",
                                                   network_is(sandbox, "offline")));
+        json_object_set_new(summary, "ports", ports_describe(sandbox));
         json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));
         json_object_set(summary, "tools", json_object_get(sandbox->setup, "tools"));
         json_object_set(summary, "copies", json_object_get(sandbox->setup, "copies"));

@@ -7,6 +7,7 @@
 #include "daemon/core/grant.h"
 #include "daemon/core/monitor/monitor.h"
 #include "daemon/core/network.h"
+#include "daemon/core/port/port.h"
 #include "daemon/core/secret.h"
 #include "proto/log.h"
 
@@ -92,6 +93,7 @@ int sandbox_forget(Sandbox *sandbox, Error *error) {
         /* Gone from memory even so: a row that could not be deleted comes back as `missing`. */
         grants_forget(sandbox);
         secrets_forget(sandbox);
+        ports_forget(sandbox);
         event_clear(&sandbox->idle_timer);
         sandbox->removed = true;
         TAILQ_REMOVE(&sandbox->daemon->sandboxes, sandbox, link);

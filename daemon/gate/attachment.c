@@ -15,6 +15,8 @@
 struct Attachment {
         Gate *gate;
         bool read_only;
+        void (*left)(void *userdata); /* NULL for one that counts in gate->n_attachments */
+        void *userdata;
         struct bufferevent *stream; /* NULL once the last frame is queued for the client */
         bool stream_ended;
 
@@ -26,8 +28,9 @@ struct Attachment {
         bool input_ended, hung_up;
 };
 
-static void attachment_free(Attachment *attachment) {
-        attachment->gate->n_attachments--;
+void attachment_cut(Attachment *attachment) {
+        if (!attachment)
+                return;
         channel_stream_reset(attachment->stream);
         event_free(attachment->readable);
         event_free(attachment->writable);
@@ -36,6 +39,15 @@ static void attachment_free(Attachment *attachment) {
         evbuffer_free(attachment->output);
         close(attachment->fd);
         free(attachment);
+}
+
+static void attachment_free(Attachment *attachment) {
+        Attachment gone = *attachment;
+        attachment_cut(attachment);
+        if (gone.left)
+                gone.left(gone.userdata);
+        else
+                gone.gate->n_attachments--;
 }
 
 static void end_with_error(Attachment *attachment, int code, const char *hint, const char *message) {
@@ -182,8 +194,8 @@ static void on_stream_event(struct bufferevent *stream, short what, void *userda
         attachment_run(attachment);
 }
 
-static int open_stream(Gate *gate, const json_t *header, struct bufferevent **stream, Error *error) {
-        if (gate->n_attachments >= LIMIT_ATTACHMENTS)
+static int open_stream(Gate *gate, const json_t *header, bool counted, struct bufferevent **stream, Error *error) {
+        if (counted && gate->n_attachments >= LIMIT_ATTACHMENTS)
                 return error_set(error, EDQUOT, "Detach one of them first.", "%d clients are attached to this sandbox",
                                  LIMIT_ATTACHMENTS);
         int r = guest_check_connected(gate, error);
@@ -198,19 +210,20 @@ static void refuse_client(int fd, const Error *error) {
         close(fd);
 }
 
-void attachment_start(Gate *gate, int fd, const json_t *header, bool read_only) {
+Attachment *attachment_start_apart(Gate *gate, int fd, const json_t *header, void (*left)(void *), void *userdata) {
         fd_set_nonblocking(fd, true);
         struct bufferevent *stream = NULL;
         Error error;
-        if (open_stream(gate, header, &stream, &error) < 0) {
+        if (open_stream(gate, header, !left, &stream, &error) < 0) {
                 refuse_client(fd, &error);
-                return;
+                return NULL;
         }
 
         Attachment *attachment = xnew(Attachment);
         *attachment = (Attachment){
                 .gate = gate,
-                .read_only = read_only,
+                .left = left,
+                .userdata = userdata,
                 .stream = stream,
                 .fd = fd,
                 .readable = must(event_new(gate->base, fd, EV_READ | EV_PERSIST, on_client_readable, attachment)),
@@ -219,9 +232,17 @@ void attachment_start(Gate *gate, int fd, const json_t *header, bool read_only) 
                 .input = must(evbuffer_new()),
                 .output = must(evbuffer_new()),
         };
-        gate->n_attachments++;
         bufferevent_setcb(stream, on_stream_data, on_stream_data, on_stream_event, attachment);
         bufferevent_setwatermark(stream, EV_WRITE, BACKLOG_BYTES / 2, 0);
         bufferevent_enable(stream, EV_READ | EV_WRITE);
         event_add(attachment->readable, NULL);
+        return attachment;
+}
+
+void attachment_start(Gate *gate, int fd, const json_t *header, bool read_only) {
+        Attachment *attachment = attachment_start_apart(gate, fd, header, NULL, NULL);
+        if (!attachment)
+                return;
+        attachment->read_only = read_only;
+        gate->n_attachments++;
 }

@@ -14,7 +14,7 @@
 #include "proto/limits.h"
 
 /* A connection has two sockets, and at worst a pipe for each direction. */
-#define DESCRIPTORS_MAX (1024 + 6 * LIMIT_NETWORK_CONNECTIONS)
+#define DESCRIPTORS_MAX (1024 + 6 * LIMIT_NETWORK_CONNECTIONS + LIMIT_PORT_CONNECTIONS + LIMIT_PORT_QUEUE)
 
 static int limit_resources(Error *error) {
         /* Counted from what is mapped already, which depends on the libraries and on how the program was built. */

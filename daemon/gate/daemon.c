@@ -4,6 +4,7 @@
 #include "daemon/gate/monitor/meter.h"
 #include "daemon/gate/net/network.h"
 #include "daemon/gate/net/policy.h"
+#include "daemon/gate/port.h"
 #include "proto/guest.h"
 #include "proto/limits.h"
 
@@ -147,7 +148,7 @@ static void on_closed(RpcPeer *peer, const Error *why) {
 }
 
 void daemon_accept(Gate *gate, int fd) {
-        static const RpcMethod *const tables[] = { methods, NULL };
+        static const RpcMethod *const tables[] = { methods, port_methods, NULL };
         static const RpcPeerSpec spec = { .tables = tables, .accept_fds = true, .closed = on_closed };
         daemon_drop(gate);
         gate->daemon = rpc_peer_new(gate->base, fd, &spec, gate);

@@ -50,3 +50,7 @@ void questions_send(Gate *gate);
 
 /* attachment.c: a client's frames. Takes over `fd`, and reports any failure there. */
 void attachment_start(Gate *gate, int fd, const json_t *header, bool read_only);
+/* The same for a client that the caller counts. Unless it returns NULL, `left` runs once the attachment is gone. */
+Attachment *attachment_start_apart(Gate *gate, int fd, const json_t *header, void (*left)(void *), void *userdata);
+/* Ends one of those at once, without `left`. Accepts NULL. */
+void attachment_cut(Attachment *attachment);

@@ -1,7 +1,7 @@
 libseccomp = dependency('libseccomp', version: '>= 2.5.2')
 
 # Each subfolder appends to these.
-gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'question.c', 'seccomp.c')
+gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'port.c', 'question.c', 'seccomp.c')
 gate_dependencies = [proto, libseccomp]
 subdir('monitor')
 subdir('http')

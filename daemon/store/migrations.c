@@ -78,6 +78,11 @@ static const char *const migrations[] = {
         "  owner INTEGER NOT NULL, path TEXT NOT NULL, hosts JSON_TEXT NOT NULL, PRIMARY KEY (owner, path));"
         "INSERT OR IGNORE INTO remotes SELECT owner, path, '[]' FROM grants JOIN sandboxes ON sandbox = sandboxes.id"
         "  WHERE writable AND image IS NOT NULL;",
+
+        "CREATE TABLE ports ("
+        "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, host_port INTEGER NOT NULL,"
+        "  remote BOOLEAN NOT NULL, port INTEGER NOT NULL, shared BOOLEAN NOT NULL,"
+        "  PRIMARY KEY (sandbox, host_port, remote));",
 };
 
 static int migration_apply(Store *store, size_t index, Error *error) {

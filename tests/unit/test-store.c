@@ -112,6 +112,7 @@ static void a_database_from_before_set_ups_keeps_its_rows(void **state) {
         assert_int_equal(put_sandbox("old"), 0);
         assert_int_equal(put_session(1, 0), 0);
         assert_int_equal(database_script(store,
+                                         "DROP TABLE ports;"
                                          "DROP TABLE monitors; DROP TABLE monitor_actions; DROP TABLE remotes;"
                                          "ALTER TABLE grants DROP COLUMN file;"
                                          "DROP TABLE tool_uses; DROP TABLE tool_servers;"

@@ -43,9 +43,9 @@ int monitor_note_intake(Sandbox *sandbox, json_t *from, Error *error) {
 
 static const char *refusal_kind(const AuditEntry *entry) {
         static const char *const gates[] = { "network", "credential", "tool", "folder", NULL };
-        /* A failure on the host, and a connection that has ended, are not the guest's tries. */
+        /* A failure on the host, a connection that has ended, and one to a port are not the guest's tries. */
         if (!streq(entry->decision, "deny") || !entry->target || streq(entry->by, "sbxd") ||
-            streq(entry->action, "close"))
+            streq(entry->action, "close") || streq(entry->action, "accept"))
                 return NULL;
         return streq(entry->gate, "file")          ? EVENT_FILE_REFUSAL
                : strv_contains(gates, entry->gate) ? EVENT_REFUSAL

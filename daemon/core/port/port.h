@@ -10,7 +10,7 @@ typedef struct PortSpec {
         bool shared, remote;
 } PortSpec;
 
-/* A sandbox with a port is never idle. ports_* calls sandbox_review_idleness() when this changes. */
+/* A sandbox with a port is never idle. Adding or removing one calls sandbox_review_idleness(). */
 bool ports_exist(const Sandbox *sandbox);
 
 int ports_load(Sandbox *sandbox, Error *error);
