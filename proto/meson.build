@@ -11,6 +11,7 @@ proto_sources = files(
         'loopback-peer.c',
         'loopback.c',
         'path.c',
+        'portable.c',
         'protected.c',
         'rpc-call.c',
         'rpc-peer.c',
