@@ -6,12 +6,15 @@
 #include "client/hidden-files.h"
 #include "client/lookup.h"
 #include "client/port/port.h"
+#include "client/power/power.h"
 #include "client/print.h"
 #include "proto/units.h"
 
 static int command_ls(Invocation *invocation, Error *error) {
         json_auto_t *sandboxes = NULL, *table = json_array();
         int r = link_call(invocation->link, "sandbox.list", NULL, &sandboxes, error);
+        if (r == 0)
+                r = use_complete(invocation->link, &sandboxes, error);
         if (r < 0)
                 return r;
         if (option_given(invocation, "json")) {
@@ -21,16 +24,17 @@ static int command_ls(Invocation *invocation, Error *error) {
 
         size_t i;
         json_t *sandbox;
-        table_add(table, "NAME", "STATE", "DISK", "SESSIONS", "REQUESTS", "AGENTS", "WORKSPACE", "LABEL", NULL);
+        table_add(table, "NAME", "STATE", "CPU", "MEMORY", "DISK", "SESSIONS", "REQUESTS", "AGENTS", "WORKSPACE",
+                  "LABEL", NULL);
         json_array_foreach(sandboxes, i, sandbox) {
                 scoped_free char *sessions = xasprintf("%" PRIu64, json_get_uint(sandbox, "running_sessions"));
                 scoped_free char *requests = xasprintf("%" PRIu64, json_get_uint(sandbox, "waiting_requests"));
                 scoped_free char *agents = texts_join(json_object_get(sandbox, "agents"), ",");
                 scoped_free char *workspace = xasprintf("%s%s", text_or_dash(sandbox, "workspace"),
                                                         workspace_is_copy(sandbox) ? " (copy)" : "");
-                table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"),
-                          size_format(json_get_uint(sandbox, "disk_bytes")).text, sessions, requests,
-                          *agents ? agents : "-", workspace, text_of(sandbox, "label"), NULL);
+                table_add(table, text_of(sandbox, "name"), text_of(sandbox, "state"), use_cpu_text(sandbox).text,
+                          use_memory_text(sandbox).text, size_format(json_get_uint(sandbox, "disk_bytes")).text,
+                          sessions, requests, *agents ? agents : "-", workspace, text_of(sandbox, "label"), NULL);
         }
         table_print(table, "", true);
         return 0;
@@ -218,7 +222,8 @@ static int command_show(Invocation *invocation, Error *error) {
         int r = lookup_sandbox(invocation->link, invocation->sandbox, &sandbox, error);
         if (r < 0)
                 return r;
-        json_auto_t *files = is_running(sandbox) ? hidden_files_fetch(invocation->link, sandbox) : NULL;
+        json_auto_t *files =
+                is_running(sandbox) || is_paused(sandbox) ? hidden_files_fetch(invocation->link, sandbox) : NULL;
         if (option_given(invocation, "json")) {
                 if (files)
                         json_object_set(sandbox, "secret_files", files);
@@ -241,7 +246,7 @@ static int command_show(Invocation *invocation, Error *error) {
 /* clang-format off */
 const Command listing_commands[] = {
         { "ls", command_ls, "[--json]", 0, 0, 0, { json_options },
-          "List your sandboxes." },
+          "List your sandboxes, and what each takes of the host." },
         { "show", command_show, "NAME [--json]", 1, 1, COMMAND_NAMES_SANDBOX, { json_options },
           "Show a sandbox's state, disks, folders, rules, ports, secrets, MCP servers and sessions." },
         { 0 },

@@ -7,6 +7,7 @@
 #include "client/hidden-files.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
+#include "client/power/power.h"
 #include "client/print.h"
 #include "client/settings.h"
 #include "client/worktree.h"
@@ -110,9 +111,9 @@ static int confirm_removal(Invocation *invocation, Error *error) {
         say_what_would_be_lost(sandbox);
         if (copies_warn_unapplied(invocation->link, sandbox, true))
                 say("`sbxctl diff %s` shows it, and `sbxctl apply %s` brings it back.", name, name);
-        if (is_running(sandbox))
-                return error_set(error, EBUSY, "Stop it first, or use `sbxctl rm -f` (--force).", "%s is running",
-                                 name);
+        if (is_running(sandbox) || is_paused(sandbox))
+                return error_set(error, EBUSY, "Stop it first, or use `sbxctl rm -f` (--force).", "%s is %s", name,
+                                 text_of(sandbox, "state"));
         if (!ask(false, "Remove %s?", name))
                 return error_set(error, ECANCELED, user_is_present() ? NULL : "`sbxctl rm -f` does not ask.",
                                  "%s was not removed", name);
@@ -155,8 +156,8 @@ const Command sandbox_commands[] = {
         { "set", command_set, "NAME [SETTINGS]", 1, 1, COMMAND_NAMES_SANDBOX,
           { setting_options, setting_removal_options },
           "Change a sandbox's settings.",
-          "Folders and the network change at once, variables and placeholders for new sessions, and processors,\n"
-          "memory and disk at the next start. Other agents, tools or packages need a new root disk, and keep the home." },
+          "Folders, the network and the disk size change at once, variables and placeholders for new sessions, and\n"
+          "processors and memory at the next start. Other agents, tools or packages need a new root disk, and keep the home." },
         { "rm", command_rm, "[-f] NAME", 1, 1, COMMAND_NAMES_SANDBOX, { rm_options },
           "Remove a sandbox and its disks.",
           "Says what would be lost, and asks. Shared folders are never deleted." },

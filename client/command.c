@@ -12,6 +12,7 @@
 #include "client/notify/notify.h"
 #include "client/personal/login.h"
 #include "client/port/port.h"
+#include "client/power/power.h"
 #include "client/print.h"
 #include "client/ui/ui.h"
 #include "proto/text.h"
@@ -23,6 +24,7 @@ const CommandFamily command_families[] = {
         { "The dashboard", ui_commands },
         { "Sessions", session_commands },
         { "Sandboxes", sandbox_commands },
+        { "Pausing and quotas", power_commands },
         { "Looking at sandboxes", listing_commands },
         { "Folders", folder_commands },
         { "Changes and private copies", copy_commands },

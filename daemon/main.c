@@ -16,6 +16,7 @@
 #include "daemon/core/broker.h"
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/power/clock.h"
 #include "daemon/core/reload.h"
 #include "daemon/places.h"
 #include "proto/log.h"
@@ -186,6 +187,8 @@ static int daemon_open(Error *error) {
                 r = host_open(&self.host_settings, &daemon->host, error);
         if (r == 0)
                 r = loop_open(error);
+        if (r == 0)
+                r = clocks_watch(daemon, error);
         if (r == 0)
                 r = daemon_adopt(daemon, error);
         if (r == 0)

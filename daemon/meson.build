@@ -81,6 +81,7 @@ api_sources = files(
         'api/mcp.c',
         'api/monitor.c',
         'api/port.c',
+        'api/power.c',
         'api/request.c',
         'api/rule.c',
         'api/sandbox.c',

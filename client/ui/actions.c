@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/lookup.h"
+#include "client/power/power.h"
 #include "client/print.h"
 #include "client/ui/views.h"
 #include "client/ui/work.h"
@@ -90,6 +91,13 @@ static void call(Dashboard *dashboard, const json_t *sandbox, const char *method
                   json_pack("{ss ss s{ss}}", "method", method, "outcome", outcome, "params", "sandbox", name), called);
 }
 
+void action_toggle_pause(Dashboard *dashboard, const json_t *sandbox) {
+        if (is_paused(sandbox))
+                call(dashboard, sandbox, "sandbox.resume", "Resuming", "Resumed");
+        else
+                call(dashboard, sandbox, "sandbox.pause", "Pausing", "Paused");
+}
+
 static void stop(Dashboard *dashboard, const json_t *sandbox) {
         call(dashboard, sandbox, "sandbox.stop", "Stopping", "Stopped");
 }
@@ -145,9 +153,9 @@ static void describe_removal(const Dashboard *dashboard, const json_t *sandbox, 
 void action_remove(Dashboard *dashboard, const json_t *sandbox) {
         static const Confirmation removal = { "Remove the sandbox?", "y:remove it|n:keep it", describe_removal,
                                               remove_sandbox };
-        if (is_running(sandbox))
-                dashboard_say(dashboard, STYLE_WARNING, "%s is running. Stop it first, with x.",
-                              text_of(sandbox, "name"));
+        if (is_running(sandbox) || is_paused(sandbox))
+                dashboard_say(dashboard, STYLE_WARNING, "%s is %s. Stop it first, with x.", text_of(sandbox, "name"),
+                              text_of(sandbox, "state"));
         else
                 confirm_open(dashboard, &removal, json_deep_copy(sandbox));
 }

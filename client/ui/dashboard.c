@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/lookup.h"
+#include "client/power/power.h"
 #include "client/ui/views.h"
 
 #define ROWS_MIN 16
@@ -46,8 +47,11 @@ void dashboard_say_error(Dashboard *dashboard, const Error *error) {
 
 static void draw_header(const Feed *feed, Area area) {
         size_t count = json_array_size(feed->sandboxes), waiting = json_array_size(feed->requests), running = 0;
-        for (size_t i = 0; i < count; i++)
+        size_t paused = 0;
+        for (size_t i = 0; i < count; i++) {
                 running += is_running(json_array_get(feed->sandboxes, i));
+                paused += is_paused(json_array_get(feed->sandboxes, i));
+        }
         area = screen_print(area, STYLE_BOLD, " sbxctl  ");
         if (feed->problem.code || feed_is_stuck(feed)) {
                 screen_print(area, STYLE_BAD, "Out of date: %s",
@@ -55,8 +59,10 @@ static void draw_header(const Feed *feed, Area area) {
                 return;
         }
 
+        scoped_free char *also = paused ? xasprintf(", %zu paused", paused) : xstrdup("");
         if (feed->loaded)
-                screen_print(area, STYLE_PLAIN, "%zu sandbox%s, %zu running", count, count == 1 ? "" : "es", running);
+                screen_print(area, STYLE_PLAIN, "%zu sandbox%s, %zu running%s", count, count == 1 ? "" : "es", running,
+                             also);
         scoped_free char *alert = xasprintf("%zu %s ", waiting, waiting == 1 ? "request waits" : "requests wait");
         if (waiting > 0)
                 screen_print_right(area, STYLE_WARNING, alert);

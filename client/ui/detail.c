@@ -6,6 +6,7 @@
 
 #include "client/describe.h"
 #include "client/lookup.h"
+#include "client/power/power.h"
 #include "client/print.h"
 #include "proto/units.h"
 
@@ -84,6 +85,8 @@ static void add_facts(Page *page, const json_t *sandbox) {
         uint64_t cpus = json_get_uint(sandbox, "cpus");
         if (*text_of(sandbox, "problem"))
                 page_add(page, STYLE_BAD, "Problem ", "%s", text_of(sandbox, "problem"));
+        if (is_paused(sandbox))
+                page_add(page, STYLE_WARNING, "Paused  ", "p lets it go on");
         if (json_get_bool(sandbox, "image_outdated"))
                 page_add(page, STYLE_WARNING, "Pending ", "a new root disk, for its new tools");
         if (json_get_bool(sandbox, "restart_needed"))

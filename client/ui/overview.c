@@ -78,7 +78,7 @@ static const char *draw(Dashboard *dashboard, void *state, Area area) {
         draw_log(feed->log, (Area){ requests.top + requests.rows, 0, lower_rows - requests.rows, area.cols });
         screen_divider((Area){ area.top, list_cols, upper_rows + 1, 1 });
         return feed->selected
-                       ? "?:keys|q:quit|Enter:attach|n:new|e:edit|s:start|x:stop|l:log|i:details|t:shell|d:remove"
+                       ? "?:keys|q:quit|Enter:attach|n:new|e:edit|s:start|x:stop|l:log|i:details|t:shell|p:pause|d:remove"
                        : "?:keys|q:quit|n:new|l:log";
 }
 
@@ -108,6 +108,8 @@ static void act_on_sandbox(Dashboard *dashboard, const char *name, Press press) 
                 wizard_open(dashboard, name);
         else if (letter == 'i')
                 reader_open(dashboard, READING_DETAIL);
+        else if (letter == 'p' && sandbox)
+                action_toggle_pause(dashboard, sandbox);
         else if (letter == 'x' && sandbox)
                 action_stop(dashboard, sandbox);
         else if (letter == 'd' && sandbox)

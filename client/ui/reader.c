@@ -40,6 +40,7 @@ static void describe_keys(const Dashboard *dashboard, const Reader *reader, Page
                   "Return to its newest terminal session, or else start its agent or a shell. There, Ctrl-] opens a menu to detach." },
                 { "t          ", "Open a shell in it." },
                 { "s, x       ", "Start it, or stop it." },
+                { "p          ", "Pause it, or let it go on." },
                 { "n, e       ", "Make a new sandbox, or edit this one." },
                 { "d          ", "Remove it. Says what is lost, and asks." },
                 { "i          ", "Show all that it can reach." },

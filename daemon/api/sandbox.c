@@ -2,6 +2,7 @@
 #include "daemon/api/api.h"
 #include "daemon/core/grant-plan.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/rule-list.h"
 #include "daemon/core/setup/copy.h"
 
@@ -162,20 +163,20 @@ static const RpcField remove_fields[] = {
 static int remove_sandbox(RpcCall *call, const void *params, json_t **result, Error *error) {
         Sandbox *sandbox = api_sandbox();
         if (sandbox->state != SANDBOX_STOPPED && !((const Remove *)params)->force)
-                return error_set(error, EPERM, "Stop it first, or use `sbxctl rm -f`.", "'%s' is running",
-                                 sandbox->name);
+                return error_set(error, EPERM, "Stop it first, or use `sbxctl rm -f`.", "'%s' is %s", sandbox->name,
+                                 sandbox_is_paused(sandbox) ? "paused" : "running");
         return sandbox_remove(sandbox, "user", error);
 }
 
 const RpcMethod sandbox_methods[] = {
         { "sandbox.create", create, create_fields, sizeof(Configure), "Creates a sandbox, stopped.", "The sandbox." },
         { "sandbox.list", list, NULL, 0, "Lists the caller's sandboxes, by name.",
-          "A list of sandboxes, without `env`, `grants`, `rules`, `secrets` and `sessions`." },
+          "A list of sandboxes, with `use`, and without `env`, `grants`, `rules`, `secrets` and `sessions`." },
         { "sandbox.get", get, sandbox_only_fields, sizeof(Target), "Describes one sandbox.", "The sandbox.",
           ON_SANDBOX },
         { "sandbox.set", set, set_fields, sizeof(Configure),
-          "Changes settings: folders at once, variables for new sessions, and sizes at the next start.", "The sandbox.",
-          ON_SANDBOX },
+          "Changes settings: folders and disks at once, variables for new sessions, and other sizes at the next start.",
+          "The sandbox.", ON_SANDBOX },
         { "sandbox.start", start, start_fields, sizeof(Target),
           "Starts a sandbox unless it runs, and builds its image if need be.", "The sandbox.", ON_SANDBOX },
         { "sandbox.stop", stop, sandbox_only_fields, sizeof(Target), "Stops a sandbox, and keeps its disks.",

@@ -7,6 +7,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/port/port.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache-size.h"
@@ -29,9 +30,10 @@ static bool machine_claim(Sandbox *sandbox, const json_t *row, Found *found) {
         return false;
 }
 
-static void sandbox_resume(Sandbox *sandbox) {
+static void sandbox_take_up(Sandbox *sandbox) {
         sandbox->state = SANDBOX_RUNNING;
         sandbox->daemon->kvm_works |= sandbox->machine->vm.kvm;
+        pause_adopt(sandbox->machine);
         grants_adopt(sandbox->machine);
         link_repair(sandbox->machine, "sbxd restarted");
         sandbox_review_idleness(sandbox);
@@ -68,7 +70,7 @@ static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error 
                 return r;
 
         if (machine && machine_claim(sandbox, machine, found)) {
-                sandbox_resume(sandbox);
+                sandbox_take_up(sandbox);
                 return 0;
         }
         if (machine)

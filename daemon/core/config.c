@@ -6,6 +6,7 @@
 #include "daemon/core/agent/definition.h"
 #include "daemon/core/agent/pin.h"
 #include "daemon/core/monitor/rules.h"
+#include "daemon/core/power/quota-settings.h"
 #include "daemon/core/sandbox-setup.h"
 #include "daemon/host/apt-mirror.h"
 #include "proto/limits.h"
@@ -24,6 +25,7 @@ typedef struct ConfigFile {
         Config config;
         json_t *no_proxy;
         const char *any_mirror;
+        Quota any_quota;
 } ConfigFile;
 
 #define AT(member) offsetof(ConfigFile, config.member)
@@ -79,6 +81,8 @@ static const RpcField config_fields[] = {
         { "uid_range", RPC_OBJECT, RPC_OPTIONAL, 0, "Ids for QEMUs and gates.", .fields = uid_range_fields },
         { "defaults", RPC_OBJECT, RPC_OPTIONAL, AT(defaults), "What a sandbox gets.", .fields = resource_fields },
         { "limits", RPC_OBJECT, RPC_OPTIONAL, AT(limits), "What a sandbox may ask for.", .fields = resource_fields },
+        { "quotas", RPC_OBJECT, RPC_OPTIONAL, offsetof(ConfigFile, any_quota), "What a user may have in all.",
+          .fields = quotas_fields },
         { "request_timeout", RPC_DURATION, RPC_OPTIONAL, AT(request_timeout_ms), "Then it is denied.", 100, YEAR_MS },
         { "session_grant_timeout", RPC_DURATION, RPC_OPTIONAL, AT(session_grant_timeout_ms), "Then it ends.", 100,
           YEAR_MS },
@@ -219,7 +223,7 @@ static int check(const Settings *settings, Config *config, Error *error) {
             check_url(settings, "proxy", config->image.proxy, error) < 0 ||
             check_packages(settings, config->image.packages, error) < 0 ||
             check_deny(settings, config->deny, error) < 0 || check_mirrors(settings, config->mirrors, error) < 0 ||
-            check_gateways(settings, config, error) < 0)
+            check_gateways(settings, config, error) < 0 || quotas_resolve(settings, config, error) < 0)
                 return -EINVAL;
         if (config->first_uid + config->n_uids - 1 > UID_MAX)
                 return refuse(settings, "uid_range", error, NULL, "must end at or below %d", UID_MAX);

@@ -11,6 +11,12 @@ typedef struct Resources {
         uint64_t disk;   /* bytes, of each of the two disks */
 } Resources;
 
+/* What one user has, wants or may have in all. */
+typedef struct Quota {
+        uint64_t sandboxes, cpus;
+        uint64_t memory, disk; /* bytes */
+} Quota;
+
 #define CPUS_MAX 255
 #define MEMORY_MIN (256 * MIB)
 #define MEMORY_MAX (4096 * GIB)
@@ -32,6 +38,7 @@ typedef struct Config {
         json_t *agents;      /* the installed definitions, by name */
         json_t *gateways;    /* the name of a pinned agent: a URL */
         json_t *monitor;     /* its rules, as monitor/rules.h has them */
+        json_t *quotas;      /* see power/quota-settings.h */
         Resources defaults;
         Resources limits; /* for one sandbox; by default what the host has */
         uint64_t request_timeout_ms;

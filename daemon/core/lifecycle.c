@@ -6,6 +6,7 @@
 #include "daemon/core/grant.h"
 #include "daemon/core/network.h"
 #include "daemon/core/port/port.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
 #include "daemon/core/tool/registry.h"
@@ -42,6 +43,8 @@ static int stop_and_lock(Sandbox *sandbox, bool gently, Sandbox **lock, Error *e
         if (sandbox->state == SANDBOX_RUNNING)
                 sandbox_set_state(sandbox, SANDBOX_STOPPING);
         condition_wake(&sandbox->changed);
+        if (gently && sandbox->machine)
+                machine_wake_to_stop(sandbox->machine);
         if (gently)
                 await_repair(sandbox);
         if (sandbox->machine)
@@ -112,8 +115,8 @@ static bool is_abandoned(const Sandbox *sandbox) {
 }
 
 static bool is_idle(const Sandbox *sandbox) {
-        return sandbox->state == SANDBOX_RUNNING && TAILQ_EMPTY(&sandbox->sessions) && !ports_exist(sandbox) &&
-               sandbox->daemon->config->idle_timeout_ms > 0;
+        return sandbox->state == SANDBOX_RUNNING && !sandbox_is_paused(sandbox) && TAILQ_EMPTY(&sandbox->sessions) &&
+               !ports_exist(sandbox) && sandbox->daemon->config->idle_timeout_ms > 0;
 }
 
 static void idle_run(Sandbox *sandbox) {

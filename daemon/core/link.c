@@ -4,6 +4,8 @@
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
 #include "daemon/core/port/port.h"
+#include "daemon/core/power/clock.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/setup.h"
 #include "proto/guest.h"
@@ -79,6 +81,11 @@ static int gate_call(Machine *machine, const char *method, json_t *params, int f
 int guest_call(Machine *unreferenced, const char *method, json_t *params, uint64_t timeout_ms, json_t **result,
                Error *error) {
         scoped(machine_unref) Machine *machine = machine_ref(unreferenced);
+        if (machine->paused) {
+                json_decref(params);
+                return refuse_paused(machine->sandbox, error);
+        }
+
         Error untrusted;
         int r = gate_call(machine, "guest.call",
                           json_pack("{ss so}", "method", method, "params", params ? params : json_object()), -1,
@@ -151,6 +158,8 @@ int link_open(Machine *machine, uint64_t timeout_ms, Error *error) {
                 uint64_t now = now_monotonic_ms();
                 if (!machine->gate)
                         return error_set(error, ENOTCONN, NULL, "its gate ended");
+                if (machine->paused)
+                        return refuse_paused(machine->sandbox, error);
                 if (now >= deadline)
                         return error_set(error, ETIMEDOUT, NULL, "the guest did not answer within %u s",
                                          (unsigned)(timeout_ms / 1000));
@@ -160,13 +169,18 @@ int link_open(Machine *machine, uint64_t timeout_ms, Error *error) {
         return machine->halting ? refuse_halted(machine, error) : 0;
 }
 
-static int guest_introduce(Machine *machine, Error *error) {
+int link_tell_time(Machine *machine, Error *error) {
         bool systemd = streq(json_get_string(machine->sandbox->setup, "init"), "systemd");
-        int r = guest_call(machine, "guest.setup",
-                           json_pack("{ss sI sI sI so*}", "hostname", machine->sandbox->name, "uid",
-                                     (json_int_t)machine->owner.uid, "gid", (json_int_t)machine->owner.gid, "time_ms",
-                                     (json_int_t)now_realtime_ms(), "systemd", systemd ? json_true() : NULL),
-                           2 * GUEST_TIMEOUT_MS, NULL, error);
+        machine->clock_is_stale = false;
+        return guest_call(machine, "guest.setup",
+                          json_pack("{ss sI sI sI so*}", "hostname", machine->sandbox->name, "uid",
+                                    (json_int_t)machine->owner.uid, "gid", (json_int_t)machine->owner.gid, "time_ms",
+                                    (json_int_t)now_realtime_ms(), "systemd", systemd ? json_true() : NULL),
+                          2 * GUEST_TIMEOUT_MS, NULL, error);
+}
+
+static int guest_introduce(Machine *machine, Error *error) {
+        int r = link_tell_time(machine, error);
         if (r < 0)
                 return r;
 
@@ -180,7 +194,11 @@ static int guest_introduce(Machine *machine, Error *error) {
 static int link_announce(Machine *machine, Error *error) {
         if (!machine->channel_up)
                 return error_set(error, ENOTCONN, NULL, "the channel to the guest broke");
+        if (machine->paused)
+                return refuse_paused(machine->sandbox, error);
         machine->connected = true;
+        if (machine->clock_is_stale)
+                clock_correct(machine);
         machine->sandbox->daemon->kvm_works |= machine->vm.kvm;
         machine->connected_ms = now_monotonic_ms();
         sandbox_set_problem(machine->sandbox, NULL);
@@ -195,6 +213,10 @@ int link_set_up(Machine *machine, Error *error) {
 
 /* Messages may have been lost in both directions, so each side's view is put right before new work is let in. */
 static int link_restore(Machine *machine, Error *error) {
+        /* The gate of a paused guest must still hear of changes to its policy. */
+        if (machine->paused)
+                return gate_reach(machine, error);
+
         int r = link_open(machine, GUEST_TIMEOUT_MS, error);
         if (r == 0)
                 r = guest_introduce(machine, error);
@@ -216,18 +238,25 @@ static void repair_run(void *argument) {
         if (now_monotonic_ms() - machine->connected_ms > STEADY_MS)
                 machine->backoff_ms = 0;
 
-        while (!machine->halting && !machine->connected) {
+        while (!machine->halting && !machine->connected && !(machine->paused && machine->gate)) {
                 pause_unless_halting(machine, machine->backoff_ms);
                 machine->backoff_ms = MIN(MAX(2 * machine->backoff_ms, BACKOFF_FIRST_MS), BACKOFF_MAX_MS);
 
                 Error error;
-                if (link_restore(machine, &error) < 0 && !machine->halting) {
+                if (link_restore(machine, &error) < 0 && !machine->halting && !machine->paused) {
                         log_warning("cannot reach %s: %s", sandbox->name, error.message);
                         sandbox_set_problem(sandbox, error.message);
                 }
         }
         machine->reconnecting = false;
         condition_wake(&sandbox->changed);
+}
+
+void link_refresh(Machine *machine) {
+        if (machine->halting || machine->reconnecting)
+                return;
+        machine->reconnecting = true;
+        task_start(repair_run, machine_ref(machine));
 }
 
 void link_repair(Machine *machine, const char *why) {
@@ -239,16 +268,17 @@ void link_repair(Machine *machine, const char *why) {
 
         if (was_connected)
                 audit_count(machine->sandbox, &(AuditEntry){ "lifecycle", "disconnect", NULL, "deny", "sbxd", why });
-        machine->reconnecting = true;
-        task_start(repair_run, machine_ref(machine));
+        link_refresh(machine);
 }
 
 int link_await(Machine *unreferenced, Error *error) {
         scoped(machine_unref) Machine *machine = machine_ref(unreferenced);
         uint64_t deadline = deadline_in(GUEST_TIMEOUT_MS);
-        while (!machine->halting && !machine->connected)
+        while (!machine->halting && !machine->connected && !machine->paused)
                 if (!task_wait(&machine->sandbox->changed, deadline))
                         return error_set(error, ENOTCONN, "Try again, or use `sbxctl restart`.",
                                          "the guest of '%s' does not answer", machine->sandbox->name);
-        return machine->halting ? refuse_halted(machine, error) : 0;
+        if (machine->halting)
+                return refuse_halted(machine, error);
+        return machine->paused ? refuse_paused(machine->sandbox, error) : 0;
 }

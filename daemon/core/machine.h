@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/core/sandbox.h"
-#include "daemon/host/vm.h"
+#include "daemon/host/vm-power.h"
 
 #define GUEST_TIMEOUT_MS 60000 /* for an answer that should be immediate, from a busy guest under emulation */
 
@@ -25,6 +25,10 @@ struct Machine {
         struct event *resume_timer;
 
         json_t *tool_hints; /* see tool/nature.h */
+
+        bool paused, switching; /* see power/pause.h */
+        bool clock_is_stale;    /* time has jumped since the guest was last told it */
+        VmUse use, earlier_use;
 
         bool halting, halted;
 };
@@ -49,14 +53,18 @@ void machine_release(Machine *machine);
 /* Removes a VM that no sandbox has, in the background. */
 void vm_discard(Host *host, const Vm *vm);
 
-/* link.c. All but the first two wait. */
+/* link.c. All but the first three wait. */
 void link_repair(Machine *machine, const char *why);
+/* Has the guest catch up as after a repair, over the channel that it has. */
+void link_refresh(Machine *machine);
 void link_close(Machine *machine);
 /* Reaches the gate, starting it if need be, and through it the agent. */
 int link_open(Machine *machine, uint64_t timeout_ms, Error *error);
 /* Tells the guest who it is. After that the machine is connected. */
 int link_set_up(Machine *machine, Error *error);
-/* Rides out a link that is being repaired. */
+/* Sets the guest's clock, and has it grow its file systems to the size of their disks. */
+int link_tell_time(Machine *machine, Error *error);
+/* Rides out a link that is being repaired. Like guest_call(), it fails at once if the machine is paused. */
 int link_await(Machine *machine, Error *error);
 /* Calls the agent. Takes over `params`. The result is untrusted, and may be NULL. */
 int guest_call(Machine *machine, const char *method, json_t *params, uint64_t timeout_ms, json_t **result,

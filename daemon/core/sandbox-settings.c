@@ -10,6 +10,8 @@
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/power/quota.h"
+#include "daemon/core/power/use.h"
 #include "daemon/core/setup/copy.h"
 #include "daemon/core/setup/setup.h"
 #include "proto/units.h"
@@ -97,6 +99,7 @@ typedef struct Plan {
         SandboxSettings settings; /* with lists of secrets of its own */
         json_t *env, *setup;
         GrantPlan *grants;
+        QuotaHold *growth;
 } Plan;
 
 static void plan_clear(Plan *plan) {
@@ -104,6 +107,7 @@ static void plan_clear(Plan *plan) {
         json_decref(plan->settings.remove_secrets);
         json_decref(plan->env);
         json_decref(plan->setup);
+        quota_release(plan->growth);
         if (plan->grants)
                 grant_plan_free(plan->grants);
 }
@@ -125,6 +129,9 @@ static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool cr
 static int plan_make(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating, Plan *plan,
                      Error *error) {
         int r = resources_check(sandbox, &settings->resources, error);
+        Resources resources = resources_merge(&sandbox->resources, &settings->resources);
+        if (r == 0)
+                r = quota_reserve_change(sandbox, &resources, &plan->growth, error);
         if (r == 0)
                 r = env_merge(sandbox, settings, &plan->env, error);
         if (r == 0)
@@ -155,6 +162,7 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         }
         if (r < 0)
                 return r;
+        quota_release(ptr_move(&plan.growth));
 
         /* First, since what is stored as hidden must be hidden whatever else fails. */
         r = setup_changes ? guards_publish(sandbox, NULL, error) : 0;
@@ -172,6 +180,7 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
         if (r < 0)
                 return r;
 
+        disks_grow_live(sandbox);
         sandbox_set_state(sandbox, sandbox->state);
         /* An ephemeral sandbox is not worth a wait for the disk. */
         return sandbox->ephemeral ? 0 : daemon_sync(sandbox->daemon, error);
@@ -224,7 +233,13 @@ static int room_check(Daemon *daemon, uid_t owner, const char *name, Error *erro
 
 int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ephemeral,
                    const SandboxSettings *settings, Sandbox **out, Error *error) {
-        int r = room_check(daemon, owner->uid, name, error);
+        uid_t payer = settings->builds_for ? settings->builds_for->uid : owner->uid;
+        Resources defaults = quota_defaults(daemon, payer, settings->builds_for);
+        Resources resources = resources_merge(&defaults, &settings->resources);
+        scoped(quota_release) QuotaHold *hold = NULL;
+        int r = settings->builds_for ? 0 : quota_reserve_sandbox(daemon, payer, &resources, &hold, error);
+        if (r == 0)
+                r = room_check(daemon, owner->uid, name, error);
         if (r < 0)
                 return r;
 
@@ -234,15 +249,17 @@ int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ep
         if (!name)
                 name_invent(daemon, owner->uid, settings->workspace ? settings->workspace : copied, invented);
 
-        const Resources *defaults = &daemon->config->defaults;
         json_auto_t *row = json_pack("{ss sI ss sI sb s{} sI sI sI}", "id", id, "owner", (json_int_t)owner->uid, "name",
                                      name ? name : invented, "created", (json_int_t)now_realtime_ms(), "ephemeral",
-                                     ephemeral, "env", "cpus", (json_int_t)defaults->cpus, "memory",
-                                     (json_int_t)defaults->memory, "disk", (json_int_t)defaults->disk);
+                                     ephemeral, "env", "cpus", (json_int_t)resources.cpus, "memory",
+                                     (json_int_t)resources.memory, "disk", (json_int_t)resources.disk);
         json_object_set_new(row, "setup", json_pack("{ss}", "distribution", daemon->config->distribution));
 
         /* Listed at once, which reserves the name while its folders are opened. */
         Sandbox *sandbox = sandbox_load(daemon, row);
+        sandbox->payer = payer;
+        sandbox->is_builder = settings->builds_for;
+        quota_release(ptr_move(&hold));
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         r = sandbox_lock(sandbox, &lock, error);
         if (r == 0)

@@ -7,6 +7,8 @@
 #include "daemon/core/machine.h"
 #include "daemon/core/network.h"
 #include "daemon/core/port/port.h"
+#include "daemon/core/power/pause.h"
+#include "daemon/core/power/use.h"
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
@@ -20,11 +22,15 @@ static const char *const state_names[] = {
         [SANDBOX_STOPPING] = "stopping",
 };
 
+static const char *state_name(const Sandbox *sandbox) {
+        return sandbox->state == SANDBOX_RUNNING && sandbox_is_paused(sandbox) ? "paused" : state_names[sandbox->state];
+}
+
 void sandbox_set_state(Sandbox *sandbox, SandboxState state) {
         sandbox->state = state;
         condition_wake(&sandbox->changed);
         events_emit(sandbox->daemon, sandbox->owner, sandbox->name, "sandbox.changed",
-                    json_pack("{ss}", "state", state_names[state]));
+                    json_pack("{ss}", "state", state_name(sandbox)));
 }
 
 bool sandbox_is_missing(const Sandbox *sandbox, DisksUsage usage) {
@@ -43,7 +49,7 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
 
         json_t *summary =
                 json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
-                          missing ? "missing" : state_names[sandbox->state], "label", sandbox->label, "workspace",
+                          missing ? "missing" : state_name(sandbox), "label", sandbox->label, "workspace",
                           workspace_path(sandbox), "image", sandbox->image, "ephemeral", sandbox->ephemeral, "created",
                           json_time(sandbox->created_ms), "problem", missing ? "its disks are gone" : sandbox->problem);
         json_object_update_new(summary, json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
@@ -112,11 +118,16 @@ json_t *sandbox_list(Daemon *daemon, uid_t owner) {
 
         qsort(listed, count, sizeof(Listed), compare_names);
         off_loop_void(measure(daemon->host, listed, count));
+        for (size_t i = 0; i < count; i++)
+                use_measure(listed[i].sandbox);
 
         json_t *list = json_array();
         for (size_t i = 0; i < count; i++) {
-                if (!listed[i].sandbox->removed)
-                        json_array_append_new(list, summarise(listed[i].sandbox, listed[i].usage));
+                if (!listed[i].sandbox->removed) {
+                        json_t *summary = summarise(listed[i].sandbox, listed[i].usage);
+                        json_object_set_new(summary, "use", use_describe(listed[i].sandbox));
+                        json_array_append_new(list, summary);
+                }
                 sandbox_unref(listed[i].sandbox);
         }
         return list;

@@ -22,6 +22,7 @@ Sandbox *sandbox_load(Daemon *daemon, const json_t *row) {
                 .references = 1,
                 .network = network_new(),
                 .owner = (uid_t)json_get_uint(row, "owner"),
+                .payer = (uid_t)json_get_uint(row, "owner"),
                 .created_ms = json_get_uint(row, "created"),
                 .ephemeral = json_get_bool(row, "ephemeral"),
                 .label = xstrdup(json_get_string(row, "label")),

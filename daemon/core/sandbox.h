@@ -22,6 +22,8 @@ struct Sandbox {
 
         char id[ID_SIZE];
         uid_t owner;
+        uid_t payer; /* whose quota it counts towards: the owner, or who asked for a builder's image */
+        bool is_builder;
         char name[LIMIT_NAME_BYTES + 1];
         uint64_t created_ms;
         bool ephemeral;
@@ -65,6 +67,7 @@ typedef struct SandboxSettings {
         json_t *allow, *remove_allow, *secrets, *remove_secrets;
         RpcTristate ask, offline;
         SetupChange setup;
+        const Owner *builds_for; /* makes it a builder; no caller can say this */
 } SandboxSettings;
 
 /* From a stored row, without its grants, sessions or machine. The daemon's list holds the reference. */

@@ -231,9 +231,9 @@ int session_start(Sandbox *sandbox, const Caller *caller, const SessionSpec *spe
 
         r = guest_call(machine, "session.start", json_incref(params), GUEST_TIMEOUT_MS, NULL, error);
         if (r < 0) {
-                /* After a broken link nobody knows yet whether it began. The repair finds out. */
+                /* After a broken link or a pause nobody knows yet whether it began. The repair finds out. */
                 Session *session = session_find(sandbox, id);
-                if (session && (r != -ENOTCONN || machine->connected))
+                if (session && !machine->paused && (r != -ENOTCONN || machine->connected))
                         session_end(session, SESSION_LOST);
                 return error_prefix(error, "cannot start the command");
         }

@@ -5,6 +5,7 @@
 #include "daemon/core/image/mirrors.h"
 #include "daemon/core/image/root.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/power/quota.h"
 #include "daemon/core/setup/setup.h"
 #include "proto/log.h"
 
@@ -28,6 +29,11 @@ static int check_disks(Start *start, Error *error) {
                         "Put them back, make them anew with `sbxctl reset`, or remove the sandbox with `sbxctl rm`.",
                         "its disks are missing from %s/disks/%s", host_settings(start->host)->state_dir, sandbox->id);
         return 0;
+}
+
+/* So that nothing is built for a start that cannot be. The check that counts is boot_once()'s. */
+static int check_quota(Start *start, Error *error) {
+        return quota_reserve_start(start->sandbox, NULL, error);
 }
 
 static int find_image(Start *start, Error *error) {
@@ -60,7 +66,11 @@ static bool may_fall_back(const Start *start) {
 static int boot_once(Start *start, bool allow_kvm, Error *error) {
         Sandbox *sandbox = start->sandbox;
         Vm vm;
-        int r = off_loop(vm_prepare(start->host, allow_kvm, &vm, error));
+        QuotaHold *hold = NULL;
+        int r = quota_reserve_start(sandbox, &hold, error);
+        if (r == 0)
+                r = off_loop(vm_prepare(start->host, allow_kvm, &vm, error));
+        quota_release(hold);
         if (r < 0)
                 return r;
 
@@ -127,8 +137,8 @@ static int record_machine(Start *start, Error *error) {
 }
 
 static int (*const steps[])(Start *start, Error *error) = {
-        check_disks,  find_image,   record_start,  make_disks,  boot,           plug_disks,
-        set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
+        check_disks, check_quota,  find_image,   record_start,  make_disks,  boot,
+        plug_disks,  set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {

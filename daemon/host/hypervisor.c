@@ -202,6 +202,26 @@ int hypervisor_resume(Host *host, const Vm *vm, Error *error) {
         return ask(host, &(Request){ resume, "cannot start the VM", vm }, NULL, error);
 }
 
+static int suspend(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        return virDomainSuspend(domain);
+}
+
+int hypervisor_suspend(Host *host, const Vm *vm, Error *error) {
+        return ask(host, &(Request){ suspend, "cannot pause the VM", vm }, NULL, error);
+}
+
+/* libvirt refuses to resume a domain that runs. */
+static int resume_if_paused(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        int state;
+        if (virDomainGetState(domain, &state, NULL, 0) < 0)
+                return -1;
+        return state == VIR_DOMAIN_RUNNING ? 0 : virDomainResume(domain);
+}
+
+int hypervisor_continue(Host *host, const Vm *vm, Error *error) {
+        return ask(host, &(Request){ resume_if_paused, "cannot resume the VM", vm }, NULL, error);
+}
+
 static int destroy(Call *call, virConnectPtr connection, virDomainPtr domain) {
         return virDomainDestroy(domain);
 }

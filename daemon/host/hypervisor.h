@@ -17,6 +17,9 @@ char *hypervisor_log_path(Host *host, const Vm *vm);
 /* Starts a domain, paused. */
 int hypervisor_create(Host *host, const char *xml, Error *error);
 int hypervisor_resume(Host *host, const Vm *vm, Error *error);
+/* Stops the processors of a domain that has run, and flushes its disks. Either may be repeated. */
+int hypervisor_suspend(Host *host, const Vm *vm, Error *error);
+int hypervisor_continue(Host *host, const Vm *vm, Error *error);
 /* Also removes its log. A domain that is not there is fine. */
 int hypervisor_destroy(Host *host, const Vm *vm, Error *error);
 int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error);

@@ -26,6 +26,7 @@ host_sources = files(
         'virtiofsd.c',
         'vm-channel.c',
         'vm-network.c',
+        'vm-power.c',
         'vm-record.c',
         'vm.c',
         'vsock-listeners.c',

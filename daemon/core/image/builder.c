@@ -7,6 +7,7 @@
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/power/quota.h"
 #include "daemon/host/image-draft.h"
 #include "proto/log.h"
 
@@ -60,7 +61,11 @@ static int check_quota(ImageBuild *build, Error *error) {
         if (count >= LIMIT_IMAGES_PER_USER)
                 return error_set(error, EDQUOT, "Remove some with `sbxctl image rm`.",
                                  "you already have had %d images built", count);
-        return MIN(count, 0);
+        if (count < 0 || json_get_bool(build->order.layer, "shared"))
+                return MIN(count, 0);
+        /* Its size is not known yet, but it begins as a copy of the image below. */
+        return quota_reserve(build->daemon, build->order.requester.uid,
+                             (Quota){ .disk = build->order.parent.disk_bytes }, NULL, error);
 }
 
 /* Where a host has a rule of each kind, the later holds. */
@@ -83,6 +88,7 @@ static int builder_create(ImageBuild *build, Error *error) {
         SandboxSettings settings = {
                 .label = label,
                 .allow = rules,
+                .builds_for = &build->order.requester,
                 .resources.disk = MIN(LIMIT_IMAGE_GIB * GIB, build->daemon->config->limits.disk),
         };
         int r = sandbox_create(build->daemon, builder_owner(build), name, true, &settings, &build->builder, error);

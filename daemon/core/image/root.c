@@ -3,6 +3,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
+#include "daemon/core/power/quota.h"
 #include "daemon/core/session.h"
 #include "daemon/host/image-use.h"
 #include "daemon/host/kept-root.h"
@@ -98,7 +99,10 @@ static int root_set_aside(Sandbox *sandbox, const Caller *caller, const Image *n
 int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Error *error) {
         Host *host = sandbox->daemon->host;
         bool changes = !streq(sandbox->image, image->name);
-        int r = sandbox->image ? 0 : home_replace(sandbox, error);
+        scoped(quota_release) QuotaHold *hold = NULL;
+        int r = changes ? quota_reserve_root(sandbox, image, true, &hold, error) : 0;
+        if (r == 0 && !sandbox->image)
+                r = home_replace(sandbox, error);
         if (r == 0)
                 r = claim(sandbox, image, error);
         if (r == 0 && changes && sandbox->image)
@@ -119,7 +123,10 @@ static int check_idle(const Sandbox *sandbox, const Reset *reset, Error *error) 
 }
 
 static int reset_root(Sandbox *sandbox, const Image *image, Error *error) {
-        int r = record_reset(sandbox, "reset root", image->name, error);
+        scoped(quota_release) QuotaHold *hold = NULL;
+        int r = quota_reserve_root(sandbox, image, false, &hold, error);
+        if (r == 0)
+                r = record_reset(sandbox, "reset root", image->name, error);
         if (r == 0)
                 r = off_loop(kept_roots_remove(sandbox->daemon->host, sandbox->id, error));
         if (r == 0)
