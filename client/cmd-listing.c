@@ -37,6 +37,8 @@ static int command_ls(Invocation *invocation, Error *error) {
                           sessions, requests, *agents ? agents : "-", workspace, text_of(sandbox, "label"), NULL);
         }
         table_print(table, "", true);
+        if (json_get_bool(json_array_get(sandboxes, 0), "host_disk_full"))
+                say("The host's disk is full. Sandboxes cannot start or write to their disks until it has room.");
         return 0;
 }
 

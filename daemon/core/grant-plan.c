@@ -2,6 +2,7 @@
 
 #include "daemon/core/audit.h"
 #include "daemon/core/guard/guard.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
 #include "daemon/core/tool/cover.h"
@@ -349,6 +350,11 @@ static void plan_restore(GrantPlan *plan) {
 }
 
 int grant_plan_apply(GrantPlan *plan, Error *error) {
+        /* Before anything makes way, since a paused guest could not take that back either. */
+        PLAN_FOREACH(entry, plan)
+                if (!entry->existing && !entry->dropped && sandbox_is_paused(plan->sandbox))
+                        return refuse_paused(plan->sandbox, error);
+
         int r = 0;
         PLAN_FOREACH(entry, plan) {
                 if (!entry->existing || !entry->dropped)

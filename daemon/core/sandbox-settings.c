@@ -10,6 +10,7 @@
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/power/pause.h"
 #include "daemon/core/power/quota.h"
 #include "daemon/core/power/use.h"
 #include "daemon/core/setup/copy.h"
@@ -126,8 +127,16 @@ static int setup_plan(Sandbox *sandbox, const SandboxSettings *settings, bool cr
         return r < 0 ? r : recipe_check(sandbox->daemon, *setup, error);
 }
 
+/* Only a guest that runs can take a folder. */
+static bool shares_more(const SandboxSettings *settings) {
+        return settings->workspace || json_array_size(settings->mounts) > 0 ||
+               json_array_size(settings->setup.caches) > 0;
+}
+
 static int plan_make(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, bool creating, Plan *plan,
                      Error *error) {
+        if (sandbox_is_paused(sandbox) && shares_more(settings))
+                return refuse_paused(sandbox, error);
         int r = resources_check(sandbox, &settings->resources, error);
         Resources resources = resources_merge(&sandbox->resources, &settings->resources);
         if (r == 0)

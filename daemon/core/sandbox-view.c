@@ -43,15 +43,22 @@ static bool needs_restart(const Sandbox *sandbox) {
                            guards_need_restart(sandbox));
 }
 
+/* The guest sees only an I/O error. */
+static const char *problem_of(const Sandbox *sandbox, DisksUsage usage) {
+        return sandbox->machine && usage.host_is_full
+                       ? "the host's disk is full, so its writes fail; free some space there, then restart it"
+                       : sandbox->problem;
+}
+
 static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
         const Machine *machine = sandbox->machine;
         bool missing = sandbox->state == SANDBOX_STOPPED && sandbox_is_missing(sandbox, usage);
 
-        json_t *summary =
-                json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
-                          missing ? "missing" : state_name(sandbox), "label", sandbox->label, "workspace",
-                          workspace_path(sandbox), "image", sandbox->image, "ephemeral", sandbox->ephemeral, "created",
-                          json_time(sandbox->created_ms), "problem", missing ? "its disks are gone" : sandbox->problem);
+        json_t *summary = json_pack("{ss ss ss? ss? ss? sb so ss?}", "name", sandbox->name, "state",
+                                    missing ? "missing" : state_name(sandbox), "label", sandbox->label, "workspace",
+                                    workspace_path(sandbox), "image", sandbox->image, "ephemeral", sandbox->ephemeral,
+                                    "created", json_time(sandbox->created_ms), "problem",
+                                    missing ? "its disks are gone" : problem_of(sandbox, usage));
         json_object_update_new(summary, json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
                                                   "memory_bytes", (json_int_t)sandbox->resources.memory,
                                                   "disk_limit_bytes", (json_int_t)sandbox->resources.disk, "disk_bytes",
@@ -66,6 +73,7 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                                   (json_int_t)requests_waiting(sandbox)));
         json_object_update_new(summary, json_pack("{sb sb}", "ask", network_is(sandbox, "ask"), "offline",
                                                   network_is(sandbox, "offline")));
+        json_object_set_new(summary, "host_disk_full", json_boolean(usage.host_is_full));
         json_object_set_new(summary, "ports", ports_describe(sandbox));
         json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));
         json_object_set(summary, "tools", json_object_get(sandbox->setup, "tools"));

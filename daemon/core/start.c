@@ -23,7 +23,12 @@ typedef struct Start {
 
 static int check_disks(Start *start, Error *error) {
         Sandbox *sandbox = start->sandbox;
-        if (sandbox_is_missing(sandbox, off_loop(disks_usage(start->host, sandbox->id))))
+        DisksUsage usage = off_loop(disks_usage(start->host, sandbox->id));
+        if (usage.host_is_full)
+                return error_set(error, ENOSPC, "Remove a sandbox or a snapshot, or free other space there.",
+                                 "the host's disk is full: no space is left for %s/disks",
+                                 host_settings(start->host)->state_dir);
+        if (sandbox_is_missing(sandbox, usage))
                 return error_set(
                         error, EBUSY,
                         "Put them back, make them anew with `sbxctl reset`, or remove the sandbox with `sbxctl rm`.",

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "daemon/host/files.h"
@@ -14,6 +15,7 @@
 #include "proto/log.h"
 
 #define TOOL_TIMEOUT_MS (120 * 1000)
+#define HOST_FREE_MIN (16 * MIB) /* what a boot writes, and a margin */
 #define COPY_TIMEOUT_MS (30 * 60 * 1000)
 /* A folder that only root can enter, for a disk that is not finished. */
 #define DRAFTS "drafts"
@@ -125,8 +127,16 @@ static bool measure(const Host *host, const char *id, const char *name, uint64_t
         return true;
 }
 
+/* QEMU is not root, so the blocks that are reserved for root are of no use to it. */
+static bool host_is_full(const Host *host) {
+        scoped_free char *folder = xasprintf("%s/disks", host->settings.state_dir);
+        struct statvfs status;
+        return statvfs(folder, &status) == 0 && status.f_blocks > 0 &&
+               (uint64_t)status.f_bavail * status.f_frsize < HOST_FREE_MIN;
+}
+
 DisksUsage disks_usage(Host *host, const char *id) {
-        DisksUsage usage = { 0 };
+        DisksUsage usage = { .host_is_full = host_is_full(host) };
         usage.has_root = measure(host, id, DISK_FILE_ROOT, &usage.root_bytes);
         usage.is_draft = !usage.has_root && measure(host, id, DISK_FILE_DRAFT, &usage.root_bytes);
         usage.has_root |= usage.is_draft;

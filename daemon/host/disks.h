@@ -13,6 +13,7 @@ int disks_create_draft(Host *host, const char *id, const Image *image, uint64_t 
 typedef struct DisksUsage {
         bool has_root, has_home;
         bool is_draft;                   /* the root disk is a builder's */
+        bool host_is_full;               /* the file system that holds them has next to no room */
         uint64_t home_id;                /* changes when the home disk is made anew; 0 without one */
         uint64_t root_bytes, home_bytes; /* really taken on the host */
 } DisksUsage;

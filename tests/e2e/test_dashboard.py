@@ -444,3 +444,14 @@ def test_it_asks_before_it_stops_a_sandbox_or_replaces_its_root_disk(guest, box)
     guest.press("n")
     guest.see(OVERVIEW, "a new root disk")
     assert (box.show()["state"], box.show()["image_outdated"]) == ("stopped", True)
+
+
+def test_a_sandbox_is_paused_and_resumed(guest, box):
+    guest.press("p")
+    guest.see("1 paused", "p lets it go on", f"Paused {box.name}.")
+    assert box.show()["state"] == "paused"
+    guest.press("d")
+    guest.see(f"{box.name} is paused. Stop it first")
+    guest.press("p")
+    guest.see(f"Resumed {box.name}.", without=["paused"])
+    assert box.sh("echo on").stdout == "on\n"
