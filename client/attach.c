@@ -9,6 +9,7 @@
 #include "client/terminal.h"
 #include "proto/frame.h"
 #include "proto/io.h"
+#include "proto/portable.h"
 
 #define RECHECK_INPUT_MS 500
 #define ABANDON_OUTPUT_MS 2000
@@ -111,7 +112,7 @@ static void take_turn(Relay *relay) {
                 [FRAMES] = { relay_wants_frames(relay) ? relay->stream->fd : -1, POLLIN },
                 [ROOM] = { evbuffer_get_length(relay->unsent) > 0 ? relay->stream->fd : -1, POLLOUT },
         };
-        if (poll(fds, N_ELEMENTS(fds), next_timeout(relay, fds[INPUT].fd >= 0)) < 0)
+        if (poll_any(fds, N_ELEMENTS(fds), next_timeout(relay, fds[INPUT].fd >= 0)) < 0)
                 return;
 
         if (fds[SIGNALS].revents)

@@ -3,7 +3,6 @@
  * read as one sequence and ignored; and an approval needs Enter, which no reply contains. */
 #include "client/menu.h"
 
-#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "client/keys.h"
 #include "client/print.h"
 #include "client/terminal.h"
+#include "proto/portable.h"
 
 #define QUIET_MS 100
 #define SETTLE_MS_MAX 2000
@@ -240,7 +240,7 @@ static void discard_input(Menu *menu) {
         struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
         for (uint64_t end = now_monotonic_ms() + SETTLE_MS_MAX; now_monotonic_ms() < end;) {
                 char bytes[4096];
-                int ready = poll(&input, 1, QUIET_MS);
+                int ready = poll_any(&input, 1, QUIET_MS);
                 ssize_t n = ready > 0 ? read(STDIN_FILENO, bytes, sizeof(bytes)) : ready;
                 if (n == 0 || (n < 0 && errno != EINTR))
                         return;
@@ -389,7 +389,7 @@ static bool take_news(Menu *menu, bool readable) {
 static bool take_turn(Menu *menu) {
         struct pollfd fds[] = { { STDIN_FILENO, POLLIN }, { menu->watch->link->fd, POLLIN } };
         int timeout = menu->reader == READER_ESCAPE ? QUIET_MS : menu->watch->reconnect_at ? RECONNECT_CHECK_MS : -1;
-        int ready = poll(fds, N_ELEMENTS(fds), timeout);
+        int ready = poll_any(fds, N_ELEMENTS(fds), timeout);
         if (ready < 0)
                 return true; /* resized or resumed */
         if (ready == 0 && menu->reader == READER_ESCAPE)

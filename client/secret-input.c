@@ -1,6 +1,5 @@
 #include "client/secret-input.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 
 #include "client/terminal.h"
 #include "proto/limits.h"
+#include "proto/portable.h"
 #include "proto/text.h"
 
 /* A value, with room for a client secret or white space. sbxd checks the exact limits. */
@@ -29,7 +29,7 @@ static int read_to_end(Input *input, Error *error) {
                 if (n > 0)
                         input->size += (size_t)n;
                 else if (errno == EAGAIN)
-                        poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1);
+                        poll_any(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1);
                 else if (errno != EINTR)
                         return error_system(error, errno, "cannot read standard input");
         }
@@ -52,7 +52,7 @@ static void edit(Input *input, char key) {
 static bool discard_rest(void) {
         bool had_text = false;
         char key;
-        while (poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, PASTE_QUIET_MS) > 0 &&
+        while (poll_any(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, PASTE_QUIET_MS) > 0 &&
                read(STDIN_FILENO, &key, 1) == 1)
                 had_text |= (uint8_t)key > ' ';
         return had_text;

@@ -1,7 +1,6 @@
 #include "proto/io.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -9,13 +8,15 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "proto/portable.h"
+
 int write_all(int fd, const void *data, size_t size) {
         for (size_t done = 0; done < size;) {
                 ssize_t n = write(fd, (const char *)data + done, size - done);
                 if (n >= 0)
                         done += (size_t)n;
                 else if (errno == EAGAIN)
-                        poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
+                        poll_any(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
                 else if (errno != EINTR)
                         return -errno;
         }
@@ -81,7 +82,7 @@ static int unix_socket(const char *path, struct sockaddr_un *address, Error *err
                                  path, sizeof(address->sun_path) - 1);
         memcpy(address->sun_path, path, strlen(path));
 
-        int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        int fd = socket_cloexec(AF_UNIX, false);
         return fd < 0 ? error_system(error, errno, "cannot make a socket") : fd;
 }
 

@@ -4,7 +4,9 @@
 #include "proto/portable.h"
 
 #include <errno.h>
+#include <event2/event.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/select.h>
@@ -64,6 +66,22 @@ int poll_any(struct pollfd *fds, nfds_t count, int timeout_ms) {
         return poll_by_select(fds, count, timeout_ms);
 }
 
+static int signal_pipe[2];
+
+static void on_signal(int number) {
+        int saved = errno;
+        write(signal_pipe[1], "", 1);
+        errno = saved;
+}
+
+int signals_open(const int *numbers) {
+        if (pipe_cloexec(signal_pipe) < 0 || fd_set_nonblocking(signal_pipe[1], true) < 0)
+                return -1;
+        for (; *numbers; numbers++)
+                sigaction(*numbers, &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
+        return signal_pipe[0];
+}
+
 int rename_noreplace(int from_folder, const char *from, int to_folder, const char *to) {
         return renameatx_np(from_folder, from, to_folder, to, RENAME_EXCL);
 }
@@ -82,6 +100,7 @@ char *own_program_path(void) {
 }
 
 #else
+#include <sys/signalfd.h>
 
 int socket_cloexec(int domain, bool nonblocking) {
         return socket(domain, SOCK_STREAM | SOCK_CLOEXEC | (nonblocking ? SOCK_NONBLOCK : 0), 0);
@@ -105,6 +124,14 @@ ssize_t send_nowait(int fd, const void *data, size_t size) {
 
 int poll_any(struct pollfd *fds, nfds_t count, int timeout_ms) {
         return poll(fds, count, timeout_ms);
+}
+
+int signals_open(const int *numbers) {
+        sigset_t signals;
+        sigemptyset(&signals);
+        for (; *numbers; numbers++)
+                sigaddset(&signals, *numbers);
+        return sigprocmask(SIG_BLOCK, &signals, NULL) < 0 ? -1 : signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
 int rename_noreplace(int from_folder, const char *from, int to_folder, const char *to) {
@@ -157,9 +184,27 @@ int poll_by_select(struct pollfd *fds, nfds_t count, int timeout_ms) {
         return ready;
 }
 
+struct event_base *event_base_for_streams(void) {
+        struct event_config *config = must(event_config_new());
+#ifdef __APPLE__
+        event_config_avoid_method(config, "kqueue");
+        event_config_avoid_method(config, "poll");
+#else
+        event_config_avoid_method(config, "epoll");
+#endif
+        struct event_base *base = must(event_base_new_with_config(config));
+        event_config_free(config);
+        return base;
+}
+
 void memory_wipe(void *memory, size_t size) {
         for (volatile char *at = memory; size > 0; size--)
                 *at++ = 0;
+}
+
+char *memory_append(char *to, const void *from, size_t size) {
+        memcpy(to, from, size);
+        return to + size;
 }
 
 const char *memory_find_last(const char *memory, char byte, size_t size) {

@@ -33,6 +33,12 @@ ssize_t send_nowait(int fd, const void *data, size_t size);
 int poll_any(struct pollfd *fds, nfds_t count, int timeout_ms);
 /* How poll_any() works on macOS. */
 int poll_by_select(struct pollfd *fds, nfds_t count, int timeout_ms);
+/* A loop that can watch files and devices too, as standard streams may be. */
+struct event_base *event_base_for_streams(void);
+
+/* Returns a descriptor that becomes readable at one of these signals, which then do nothing else. The list ends with 0.
+ * Once for each process. */
+int signals_open(const int *numbers);
 
 /* renameat() that fails with EEXIST where it would replace something. */
 int rename_noreplace(int from_folder, const char *from, int to_folder, const char *to);
@@ -42,5 +48,7 @@ void close_from(int first);
 char *own_program_path(void);
 /* Zeroes memory in a way that the compiler cannot leave out. */
 void memory_wipe(void *memory, size_t size);
+/* memcpy() that returns the end of the copy. */
+char *memory_append(char *to, const void *from, size_t size);
 /* The last `byte` among `size` bytes, or NULL. */
 const char *memory_find_last(const char *memory, char byte, size_t size);

@@ -1,4 +1,5 @@
 /* The bytes of a JSON-RPC connection: lines, descriptors, back-pressure and the end. */
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -13,6 +14,11 @@
 #define PAUSE_AT_UNSENT_BYTES (64 * KIB)
 #define UNSENT_MESSAGES_MAX 8
 #define HANG_UP_CHECK_MS 500
+
+/* macOS cannot receive a descriptor as close-on-exec, so keep_fds() sets that. */
+#ifdef __APPLE__
+#define MSG_CMSG_CLOEXEC 0
+#endif
 
 typedef union FdControl {
         struct cmsghdr header;
@@ -186,6 +192,9 @@ static void keep_fds(RpcPeer *peer, struct msghdr *message) {
                 int fd;
                 memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
                 if (peer->n_incoming_fds < RPC_FDS_MAX) {
+#ifdef __APPLE__
+                        fcntl(fd, F_SETFD, FD_CLOEXEC);
+#endif
                         peer->incoming_fds[peer->n_incoming_fds++] = fd;
                 } else {
                         close(fd);

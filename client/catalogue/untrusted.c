@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proto/path.h"
+#include "proto/portable.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -13,13 +14,12 @@ static int open_entry(int folder, const char *name, bool last) {
         struct stat status;
         if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode))
                 return -ELOOP;
-        int fd = openat(folder, name,
-                        O_NOFOLLOW | O_CLOEXEC | (last ? O_RDONLY | O_NONBLOCK | O_NOCTTY : O_PATH | O_DIRECTORY));
+        int fd = openat(folder, name, O_NOFOLLOW | O_CLOEXEC | (last ? O_RDONLY | O_NONBLOCK | O_NOCTTY : O_WALK));
         return fd < 0 ? -errno : fd;
 }
 
 static int open_below(const char *folder, const char *path) {
-        scoped_fd fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        scoped_fd fd = open(folder, O_WALK | O_CLOEXEC);
         if (fd < 0)
                 return -errno;
 

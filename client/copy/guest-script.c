@@ -3,12 +3,12 @@
 
 #include <poll.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
+#include "proto/portable.h"
 
 #define WORDS_BYTES 600
 #define UNSENT_BYTES (4 * (size_t)LIMIT_FRAME_BYTES)
@@ -130,8 +130,7 @@ static int take_turn(GuestScript *script, Error *error) {
                 return error_set(error, ETIMEDOUT, NULL, "the guest did not answer in time");
 
         if (ready.revents & POLLOUT) {
-                ssize_t n = send(ready.fd, evbuffer_pullup(script->unsent, (ssize_t)size), size,
-                                 MSG_NOSIGNAL | MSG_DONTWAIT);
+                ssize_t n = send_nowait(ready.fd, evbuffer_pullup(script->unsent, (ssize_t)size), size);
                 evbuffer_drain(script->unsent, (size_t)MAX(n, 0));
         }
         if ((ready.revents & ~POLLOUT) && link_receive(script->stream, error) < 0)

@@ -7,6 +7,7 @@
 #include "client/mcp/toml.h"
 #include "client/personal/encoding.h"
 #include "client/personal/home.h"
+#include "client/personal/pin.h"
 #include "client/personal/strip.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -85,8 +86,7 @@ int source_read(Link *link, const Source *source, Settings *settings, Error *err
         if (!S_ISREG(place.status.st_mode))
                 return error_set(error, EINVAL, NULL, "%s is not a regular file", place.path);
 
-        scoped_free char *pinned = xasprintf("/proc/self/fd/%d", place.fd);
-        if ((r = file_read(pinned, LIMIT_PERSONAL_BYTES, &text, NULL, error)) < 0)
+        if ((r = pin_read(place.fd, LIMIT_PERSONAL_BYTES, &text, NULL, error)) < 0)
                 return error_system(error, r, "cannot read %s", place.path);
         *settings = (Settings){ .path = xstrdup(place.path), .vouched = home_vouches_for(&home, place.path) };
         return settings_parse(text, source, settings, error);

@@ -1,18 +1,13 @@
 #include <signal.h>
-#include <sys/signalfd.h>
 
 #include "client/notify/notifier.h"
 #include "client/notify/notify.h"
+#include "proto/portable.h"
 
 /* The signals end the loop and not the process, so that no prompt stays behind whose buttons do nothing. */
 static int command_notify(Invocation *invocation, Error *error) {
-        sigset_t signals;
-        sigemptyset(&signals);
-        sigaddset(&signals, SIGTERM);
-        sigaddset(&signals, SIGINT);
-        sigaddset(&signals, SIGHUP);
-        scoped_fd stop = signalfd(-1, &signals, SFD_CLOEXEC);
-        if (stop < 0 || sigprocmask(SIG_BLOCK, &signals, NULL) < 0)
+        scoped_fd stop = signals_open((const int[]){ SIGTERM, SIGINT, SIGHUP, 0 });
+        if (stop < 0)
                 return error_system(error, errno, "cannot watch for signals");
         return notifier_run(invocation->link->socket, stop, error);
 }

@@ -9,9 +9,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/loopback.h"
+#include "proto/portable.h"
+
 #define BACKLOG 16
 
-DEFINE_SCOPED(FILE, fclose);
+#ifdef __APPLE__
+#define OPENER "/usr/bin/open"
+#define HAS_SCREEN (!is_set("SSH_CONNECTION"))
+#else
+#define OPENER "xdg-open"
+#define HAS_SCREEN (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"))
+#endif
 
 static bool is_set(const char *variable) {
         const char *value = getenv(variable);
@@ -19,11 +28,11 @@ static bool is_set(const char *variable) {
 }
 
 bool browser_exists(void) {
-        return is_set("BROWSER") || is_set("DISPLAY") || is_set("WAYLAND_DISPLAY");
+        return is_set("BROWSER") || HAS_SCREEN;
 }
 
 bool browser_open(const char *url) {
-        const char *chosen = is_set("BROWSER") ? getenv("BROWSER") : "xdg-open";
+        const char *chosen = is_set("BROWSER") ? getenv("BROWSER") : OPENER;
         scoped_free char *program = must(strndup(chosen, strcspn(chosen, ":")));
 
         /* Not in the current folder, which a sandbox may be able to write. */
@@ -48,8 +57,10 @@ bool browser_open(const char *url) {
 }
 
 int browser_listen(uint16_t *port, Error *error) {
-        struct sockaddr_in address = { AF_INET, htons(*port), { htonl(INADDR_LOOPBACK) } };
-        scoped_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        struct sockaddr_in address = { .sin_family = AF_INET,
+                                       .sin_port = htons(*port),
+                                       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+        scoped_fd fd = socket_cloexec(AF_INET, true);
         if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
             bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, BACKLOG) < 0 ||
             getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) < 0)
@@ -58,6 +69,16 @@ int browser_listen(uint16_t *port, Error *error) {
         *port = ntohs(address.sin_port);
         return fd_move(&fd);
 }
+
+#ifdef __APPLE__
+
+static bool connection_is_own(int fd) {
+        return loopback_check_peer(fd, getuid(), false, NULL) == 0;
+}
+
+#else
+
+DEFINE_SCOPED(FILE, fclose);
 
 /* `ends` is a socket's two addresses, as the table writes them. */
 static bool table_has_own(const char *path, const char *ends) {
@@ -72,8 +93,7 @@ static bool table_has_own(const char *path, const char *ends) {
         return false;
 }
 
-bool browser_is_own(struct evhttp_request *request) {
-        int fd = bufferevent_getfd(evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
+static bool connection_is_own(int fd) {
         struct sockaddr_in near = { 0 }, far = { 0 };
         if (getsockname(fd, (struct sockaddr *)&near, &(socklen_t){ sizeof(near) }) < 0 ||
             getpeername(fd, (struct sockaddr *)&far, &(socklen_t){ sizeof(far) }) < 0)
@@ -89,4 +109,11 @@ bool browser_is_own(struct evhttp_request *request) {
                         return true;
         }
         return false;
+}
+
+#endif
+
+bool browser_is_own(struct evhttp_request *request) {
+        struct bufferevent *connection = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+        return connection_is_own(bufferevent_getfd(connection));
 }

@@ -6,7 +6,7 @@
 #include "proto/error.h"
 
 bool browser_exists(void);
-/* Starts $BROWSER or xdg-open, and does not wait for it. */
+/* Starts $BROWSER or the system's opener, and does not wait for it. */
 bool browser_open(const char *url);
 /* Returns a listening socket on 127.0.0.1. A *port of 0 becomes a free one. */
 int browser_listen(uint16_t *port, Error *error);

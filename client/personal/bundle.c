@@ -1,6 +1,7 @@
 #include "client/personal/bundle.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -130,27 +131,44 @@ typedef struct Walk {
         unsigned depth;
 } Walk;
 
+DEFINE_SCOPED(DIR, closedir);
+
 static void entry_gather(Walk walk, const Place *folder, const char *name, const char *path);
 
-static int is_wanted(const struct dirent *entry) {
-        return !strv_contains(unwanted_names, entry->d_name);
+static int by_name(const void *a, const void *b) {
+        return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* Gives the wanted names in order, each to be freed, and returns 0 or a negative errno. */
+static int folder_list(const Place *folder, char ***names, size_t *count) {
+        int fd = openat(folder->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0)
+                return -errno;
+        scoped(closedir) DIR *listing = must(fdopendir(fd));
+        for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
+                if (strv_contains(unwanted_names, entry->d_name))
+                        continue;
+                *names = xreallocarray(*names, *count + 1, sizeof(char *));
+                (*names)[(*count)++] = xstrdup(entry->d_name);
+        }
+        int r = -errno;
+        if (*count > 0)
+                qsort(*names, *count, sizeof(char *), by_name);
+        return r;
 }
 
 static int folder_gather(Walk walk, const Place *folder, const char *path, Error *error) {
         if (++walk.depth > LIMIT_PERSONAL_DEPTH)
                 return error_set(error, ELOOP, NULL, "it lies more than %d folders deep", LIMIT_PERSONAL_DEPTH);
-        struct dirent **entries;
-        int count = scandirat(folder->fd, ".", &entries, is_wanted, alphasort);
-        if (count < 0)
-                return error_system(error, errno, "cannot list it");
-
-        for (int i = 0; i < count; i++) {
-                scoped_free char *below = xasprintf("%s/%s", path, entries[i]->d_name);
-                entry_gather(walk, folder, entries[i]->d_name, below);
-                free(entries[i]);
+        scoped_free char **names = NULL;
+        size_t count = 0;
+        int r = folder_list(folder, &names, &count);
+        for (size_t i = 0; i < count; i++) {
+                scoped_free char *name = names[i], *below = xasprintf("%s/%s", path, name);
+                if (r == 0)
+                        entry_gather(walk, folder, name, below);
         }
-        free(entries);
-        return 0;
+        return r < 0 ? error_system(error, r, "cannot list it") : 0;
 }
 
 /* The name of the home folder itself says nothing. */

@@ -2,11 +2,11 @@
 
 #include <poll.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "client/print.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
+#include "proto/portable.h"
 
 #define STATE ".local/state/sbx"
 #define WORDS_BYTES 1000 /* of what the guest says, on each stream */
@@ -110,8 +110,7 @@ static int take_turn(Delivery *delivery, uint64_t deadline, Error *error) {
                 return error_set(error, ETIMEDOUT, NULL, "the guest took more than %d s", LIMIT_PERSONAL_SECONDS);
 
         if (ready.revents & POLLOUT) {
-                ssize_t n = send(ready.fd, evbuffer_pullup(delivery->unsent, (ssize_t)size), size,
-                                 MSG_NOSIGNAL | MSG_DONTWAIT);
+                ssize_t n = send_nowait(ready.fd, evbuffer_pullup(delivery->unsent, (ssize_t)size), size);
                 evbuffer_drain(delivery->unsent, (size_t)MAX(n, 0));
         }
         int r = ready.revents & ~POLLOUT ? link_receive(delivery->stream, error) : 0;

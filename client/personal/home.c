@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/io.h"
+#include "client/personal/pin.h"
 #include "proto/limits.h"
 #include "proto/path.h"
 #include "proto/units.h"
@@ -31,7 +31,7 @@ bool home_vouches_for(Home *home, const char *path) {
 
 static int place_open(const Place *from, const char *name, Place *place, Error *error) {
         scoped_free char *path = path_absolute(from ? from->path : "/", name);
-        scoped_fd fd = openat(from ? from->fd : AT_FDCWD, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        scoped_fd fd = pin_open(from ? from->fd : AT_FDCWD, name);
         struct stat status;
         if (fd < 0 || fstat(fd, &status) < 0)
                 return error_system(error, errno, "cannot open %s", path);
@@ -57,7 +57,7 @@ static int follow(Home *home, Place *at, const Place *link, unsigned *links, Err
                 return error_set(error, ELOOP, NULL, "it leads through more than %d symlinks", LIMIT_PERSONAL_DEPTH);
 
         char target[PATH_MAX] = "";
-        if (readlinkat(link->fd, "", target, sizeof(target) - 1) < 0)
+        if (pin_read_link(link->fd, target, sizeof(target) - 1) < 0)
                 return error_system(error, errno, "cannot read the symlink %s", link->path);
         return walk(home, at, target, links, error);
 }
@@ -97,7 +97,6 @@ int place_read(const Place *place, char **text, size_t *size, Error *error) {
                 return error_set(error, EFBIG, NULL, "it is larger than %s",
                                  size_format(LIMIT_PERSONAL_FILE_BYTES).text);
 
-        scoped_free char *pinned = xasprintf("/proc/self/fd/%d", place->fd);
-        int r = file_read(pinned, LIMIT_PERSONAL_FILE_BYTES, text, size, error);
+        int r = pin_read(place->fd, LIMIT_PERSONAL_FILE_BYTES, text, size, error);
         return r < 0 ? error_system(error, r, "cannot read %s", place->path) : 0;
 }

@@ -14,7 +14,7 @@ typedef struct Home {
 
 /* A file or folder that was reached. */
 typedef struct Place {
-        int fd;     /* O_PATH */
+        int fd;     /* from pin_open() */
         char *path; /* without symlinks */
         struct stat status;
 } Place;

@@ -8,6 +8,7 @@ personal_parts = declare_dependency(
                                   'git-identity.c',
                                   'home.c',
                                   'npmrc.c',
+                                  'pin.c',
                                   'strip-names.c',
                                   'strip-settings.c',
                                   'strip-text.c',

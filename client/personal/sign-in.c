@@ -13,6 +13,7 @@
 #include "client/personal/encoding.h"
 #include "client/print.h"
 #include "proto/limits.h"
+#include "proto/portable.h"
 
 #define RANDOM_BYTES 32
 #define REQUEST_SECONDS 30
@@ -29,7 +30,6 @@ typedef struct SignIn {
 } SignIn;
 
 DEFINE_SCOPED(struct evhttp_uri, evhttp_uri_free);
-DEFINE_SCOPED(struct event_config, event_config_free);
 
 static char *random_word(void) {
         uint8_t bytes[RANDOM_BYTES];
@@ -172,12 +172,9 @@ static void flow_clear(SignIn *flow) {
 }
 
 static void flow_init(SignIn *flow) {
-        /* Standard input may be a file, which epoll refuses. */
-        scoped(event_config_free) struct event_config *config = must(event_config_new());
-        event_config_require_features(config, EV_FEATURE_FDS);
         *flow = (SignIn){ .verifier = random_word(),
                           .state = random_word(),
-                          .base = must(event_base_new_with_config(config)),
+                          .base = event_base_for_streams(),
                           .typed = must(evbuffer_new()) };
         flow->input = must(event_new(flow->base, STDIN_FILENO, EV_READ | EV_PERSIST, on_input, flow));
         event_add(flow->input, NULL);

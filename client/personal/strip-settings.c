@@ -5,6 +5,7 @@
 
 #include "client/personal/encoding.h"
 #include "client/personal/strip.h"
+#include "proto/portable.h"
 
 #define BARE_KEY "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 #define WHITE_SPACE " \t\r\n"
@@ -160,7 +161,7 @@ int strip_toml(const char *text, char **stripped, json_t *removed, Error *error)
                         table_dropped = statement.dropped;
                 /* A comment often holds yesterday's key or server. */
                 if (!table_dropped && !statement.dropped && *first != '#')
-                        end = mempcpy(end, at, (size_t)(statement.end - at));
+                        end = memory_append(end, at, (size_t)(statement.end - at));
         }
         *stripped = strip_text(kept, TEXT_PROSE, removed);
         return 0;

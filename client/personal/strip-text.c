@@ -4,6 +4,7 @@
 
 #include "client/personal/encoding.h"
 #include "client/personal/strip.h"
+#include "proto/portable.h"
 
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
@@ -114,7 +115,7 @@ static Span url_password(const char *after_scheme) {
         if (!starts_with(after_scheme, "://"))
                 return (Span){ 0 };
         const char *authority = after_scheme + strlen("://");
-        const char *at = memrchr(authority, '@', strcspn(authority, "/\"'" BLANK "\n"));
+        const char *at = memory_find_last(authority, '@', strcspn(authority, "/\"'" BLANK "\n"));
         const char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
         Span password = { colon ? colon + 1 : authority, at ? (size_t)(at - (colon ? colon + 1 : authority)) : 0 };
         /* A user alone is a secret only if it looks like one. */
@@ -173,7 +174,7 @@ char *strip_yaml_servers(const char *text, bool only_front_matter, json_t *remov
                 if (dropping)
                         json_object_set_new(removed, "MCP servers", json_true());
                 else
-                        end = mempcpy(end, line, length);
+                        end = memory_append(end, line, length);
                 line += length;
         }
         return stripped;

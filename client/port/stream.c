@@ -7,6 +7,7 @@
 #include "proto/bridge.h"
 #include "proto/io.h"
 #include "proto/limits.h"
+#include "proto/portable.h"
 
 #define COMPLAINT_BYTES (4 * KIB) /* in all, so that a guest cannot flood the terminal */
 
@@ -33,23 +34,13 @@ static void on_complaint(const char *untrusted, size_t size, void *userdata) {
                 say("The guest says: %s", line);
 }
 
-/* A loop that can watch files and devices too, as standard streams may be. */
-static struct event_base *loop_new(void) {
-        struct event_config *config = must(event_config_new());
-        event_config_avoid_method(config, "epoll");
-        event_config_avoid_method(config, "kqueue");
-        struct event_base *base = must(event_base_new_with_config(config));
-        event_config_free(config);
-        return base;
-}
-
 int stream_join(Link *link, int from, int to, Error *error) {
         static const BridgeSpec spec = { .done = on_done, .complained = on_complaint };
         if (fd_set_nonblocking(link->fd, true) < 0 || fd_set_nonblocking(from, true) < 0 ||
             fd_set_nonblocking(to, true) < 0)
                 return error_system(error, errno, "cannot set up the connection");
 
-        Joint joint = { .base = loop_new(), .error = error };
+        Joint joint = { .base = event_base_for_streams(), .error = error };
         struct bufferevent *frames = must(bufferevent_socket_new(joint.base, link->fd, 0));
         evbuffer_prepend_buffer(bufferevent_get_input(frames), link->input);
         bufferevent_setwatermark(frames, EV_READ, 0, 4 * (size_t)LIMIT_FRAME_BYTES);

@@ -1,7 +1,6 @@
 /* The loop: waits for keys, sbxd and tasks, and draws what all views share. */
 #include "client/ui/dashboard.h"
 
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include "client/lookup.h"
 #include "client/power/power.h"
 #include "client/ui/views.h"
+#include "proto/portable.h"
 
 #define ROWS_MIN 16
 #define COLS_MIN 60
@@ -185,7 +185,7 @@ static void take_turn(Dashboard *dashboard) {
         }
         uint64_t now = now_monotonic_ms(), silence = silence_deadline(dashboard);
         uint64_t deadline = MIN(silence, feed_deadline(&dashboard->feed));
-        if (poll(fds, POLL_COUNT, (int)(deadline - MIN(deadline, now))) < 0)
+        if (poll_any(fds, POLL_COUNT, (int)(deadline - MIN(deadline, now))) < 0)
                 return;
 
         /* The time is from before poll(), so that being held up after it does not pass for silence. */

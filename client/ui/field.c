@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "proto/limits.h"
+#include "proto/portable.h"
 
 #define WHITE_SPACE " \t\r\n"
 
 static void replace_text(Field *field, char *text) {
         if (field->text)
-                explicit_bzero(field->text, strlen(field->text));
+                memory_wipe(field->text, strlen(field->text));
         free(field->text);
         field->text = text;
 }
@@ -52,7 +53,7 @@ static size_t after_cursor(const Field *field) {
         return at;
 }
 
-static void splice(Field *field, size_t from, size_t to, const char *inserted) {
+static void replace(Field *field, size_t from, size_t to, const char *inserted) {
         if (strlen(field->text) - (to - from) + strlen(inserted) > LIMIT_DASHBOARD_FIELD_BYTES) {
                 field->overflowed = true;
                 return;
@@ -68,16 +69,16 @@ static bool edit(Field *field, Press press) {
         switch (press.kind) {
         case PRESS_TEXT:
         case PRESS_PASTED:
-                splice(field, field->cursor, field->cursor, press.text);
+                replace(field, field->cursor, field->cursor, press.text);
                 return true;
         case PRESS_BACKSPACE:
-                splice(field, before_cursor(field), field->cursor, "");
+                replace(field, before_cursor(field), field->cursor, "");
                 return true;
         case PRESS_DELETE:
-                splice(field, field->cursor, after_cursor(field), "");
+                replace(field, field->cursor, after_cursor(field), "");
                 return true;
         case PRESS_ERASE_LINE:
-                splice(field, 0, strlen(field->text), "");
+                replace(field, 0, strlen(field->text), "");
                 return true;
         case PRESS_LEFT:
         case PRESS_RIGHT:

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "proto/portable.h"
 #include "proto/text.h"
 
 #define MARGIN "  | "
@@ -32,7 +33,7 @@ static char *escape_unshowable(const char *text) {
                         end += snprintf(end, ESCAPE_BYTES_MAX + 1, character > 0xffff ? "\\U%08x" : "\\u%04x",
                                         character);
                 else
-                        end = mempcpy(end, text, length);
+                        end = memory_append(end, text, length);
         }
         return shown;
 }
@@ -77,7 +78,7 @@ void page_clear(Page *page) {
 /* Appends what fits of `shown`, and returns the rest. */
 static const char *add_line(Page *page, Style style, const char *lead, const char *shown, bool at_spaces) {
         size_t size = shown_fit(shown, MAX(page->width - (int)strlen(lead), 2));
-        const char *space = at_spaces && shown[size] && shown[size] != ' ' ? memrchr(shown, ' ', size) : NULL;
+        const char *space = at_spaces && shown[size] && shown[size] != ' ' ? memory_find_last(shown, ' ', size) : NULL;
         if (space && space > shown + size / 3)
                 size = (size_t)(space - shown);
 

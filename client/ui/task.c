@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "proto/io.h"
+#include "proto/portable.h"
 #include "proto/text.h"
 
 #define ANSWER_FD 3
@@ -33,7 +34,7 @@ static bool arrange_descriptors(bool has_terminal, int output, int answer) {
         }
         if (dup2(answer, ANSWER_FD) < 0 || fcntl(ANSWER_FD, F_SETFD, FD_CLOEXEC) < 0)
                 return false;
-        closefrom(ANSWER_FD + 1);
+        close_from(ANSWER_FD + 1);
         return true;
 }
 
