@@ -8,6 +8,7 @@
 #include "client/port/port.h"
 #include "client/power/power.h"
 #include "client/print.h"
+#include "client/snapshot/snapshot.h"
 #include "proto/units.h"
 
 static int command_ls(Invocation *invocation, Error *error) {
@@ -82,10 +83,11 @@ static const char *network_words(const json_t *sandbox) {
 static void print_facts(const json_t *sandbox) {
         json_auto_t *table = json_array();
         scoped_free char *cpus = xasprintf("%" PRIu64, json_get_uint(sandbox, "cpus"));
-        scoped_free char *disk = xasprintf("%s used (root %s, home %s), each up to %s",
+        scoped_free char *disk = xasprintf("%s used (root %s, home %s%s), each up to %s",
                                            size_format(json_get_uint(sandbox, "disk_bytes")).text,
                                            size_format(json_get_uint(sandbox, "root_disk_bytes")).text,
                                            size_format(json_get_uint(sandbox, "home_disk_bytes")).text,
+                                           json_get_uint(sandbox, "snapshot_bytes") ? ", and snapshots" : "",
                                            size_format(json_get_uint(sandbox, "disk_limit_bytes")).text);
         scoped_free char *requests =
                 xasprintf("%" PRIu64 " waiting; see `sbxctl requests`", json_get_uint(sandbox, "waiting_requests"));
@@ -95,6 +97,7 @@ static void print_facts(const json_t *sandbox) {
         add_if_set(table, "State:", sandbox, "state");
         add_if_set(table, "Problem:", sandbox, "problem");
         add_if_set(table, "Created:", sandbox, "created");
+        add_if_set(table, "Cloned from:", sandbox, "cloned_from");
         add_setup(table, sandbox);
         add_if_set(table, "Runs under:", sandbox, "accelerator");
         add_if_set(table, "Channel:", sandbox, "transport");
@@ -241,6 +244,7 @@ static int command_show(Invocation *invocation, Error *error) {
         print_secrets(json_object_get(sandbox, "secrets"));
         print_servers(json_object_get(sandbox, "servers"));
         print_env(json_object_get(sandbox, "env"));
+        snapshots_print(json_object_get(sandbox, "snapshots"));
         print_sessions(json_object_get(sandbox, "sessions"));
         return 0;
 }

@@ -85,6 +85,9 @@ static void say_what_would_be_lost(const json_t *sandbox) {
             size_format(json_get_uint(sandbox, "root_disk_bytes")).text);
         say("  its home disk (%s): all that is in the guest's home folder, such as logins and history",
             size_format(json_get_uint(sandbox, "home_disk_bytes")).text);
+        json_array_foreach(json_object_get(sandbox, "snapshots"), i, item)
+                say("  its snapshot %s (%s)", text_of(item, "name"),
+                    size_format(json_get_uint(item, "disk_bytes")).text);
         say("  its settings, grants and rules, and the kept output of its sessions");
         json_array_foreach(json_object_get(sandbox, "secrets"), i, item)
                 if (json_get_bool(item, "own"))

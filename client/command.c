@@ -14,6 +14,7 @@
 #include "client/port/port.h"
 #include "client/power/power.h"
 #include "client/print.h"
+#include "client/snapshot/snapshot.h"
 #include "client/ui/ui.h"
 #include "proto/text.h"
 
@@ -38,6 +39,7 @@ const CommandFamily command_families[] = {
         { "The monitor", monitor_commands },
         { "Desktop prompts", notify_commands },
         { "Decisions", audit_commands },
+        { "Snapshots and clones", snapshot_commands },
         { "Images and disks", image_commands },
         { "This host", host_commands },
         { "Help", help_commands },

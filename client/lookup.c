@@ -36,13 +36,14 @@ bool workspace_is_copy(const json_t *sandbox) {
 }
 
 /* 0 for a sandbox that will not do. Of those that will, one that shares the folder comes before one with a copy, one
- * without agents is better for a shell, and then the one that is named after the folder. */
+ * without agents is better for a shell, then one that is no clone, and then the one that is named after the folder. */
 static unsigned fitness(const json_t *sandbox, const char *folder, const char *agent, bool copied) {
         const json_t *agents = json_object_get(sandbox, "agents");
         if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder) ||
             (agent && !texts_contain(agents, agent)) || (copied && !workspace_is_copy(sandbox)))
                 return 0;
-        return (workspace_is_copy(sandbox) ? 0U : 4U) + (json_array_size(agents) == 0 ? 3U : 1U) +
+        return (workspace_is_copy(sandbox) ? 0U : 8U) + (json_array_size(agents) == 0 ? 5U : 1U) +
+               (json_get_string(sandbox, "cloned_from") ? 0U : 2U) +
                streq(text_of(sandbox, "name"), strrchr(folder, '/') + 1);
 }
 

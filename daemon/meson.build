@@ -88,6 +88,7 @@ api_sources = files(
         'api/secret.c',
         'api/server.c',
         'api/session.c',
+        'api/snapshot.c',
 )
 
 executable('sbxd', 'main.c', 'places.c', api_sources,

@@ -68,6 +68,12 @@ void kept_init(void) {
         }
 }
 
+void kept_clear(void) {
+        Kept *kept, *next;
+        TAILQ_FOREACH_SAFE(kept, &all, link, next)
+                kept_remove(kept);
+}
+
 static bool save(const char *id, struct evbuffer *frames) {
         scoped_fd fd = openat(folder_fd, id, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         if (fd >= 0 && write_all(fd, evbuffer_pullup(frames, -1), evbuffer_get_length(frames)) == 0)

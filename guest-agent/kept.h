@@ -5,6 +5,7 @@
 #include "proto/frame.h"
 
 void kept_init(void);
+void kept_clear(void);
 /* Takes over `frames`, which end with the FRAME_EXIT. */
 void kept_add(const char *id, int status, struct evbuffer *frames);
 int kept_copy(const char *id, struct evbuffer *out, Error *error);

@@ -136,6 +136,8 @@ static void describe_removal(const Dashboard *dashboard, const json_t *sandbox, 
         page_add(page, STYLE_PLAIN, BULLET,
                  "its home disk (%s): all that is in the guest's home folder, such as logins and history",
                  size_format(json_get_uint(sandbox, "home_disk_bytes")).text);
+        json_array_foreach(json_object_get(sandbox, "snapshots"), i, item)
+                page_add(page, STYLE_PLAIN, BULLET, "its snapshot %s", text_of(item, "name"));
         page_add(page, STYLE_PLAIN, BULLET, "its settings, grants and rules, and the kept output of its sessions");
         json_array_foreach(json_object_get(sandbox, "secrets"), i, item)
                 if (json_get_bool(item, "own"))

@@ -56,4 +56,4 @@ Caller api_caller(RpcCall *call);
 extern const RpcMethod *const api_tables[];
 extern const RpcMethod daemon_methods[], sandbox_methods[], session_methods[], grant_methods[], request_methods[],
         rule_methods[], secret_methods[], audit_methods[], image_methods[], agent_methods[], acceptance_methods[],
-        mcp_methods[], monitor_methods[], port_methods[], power_methods[];
+        mcp_methods[], monitor_methods[], port_methods[], power_methods[], snapshot_methods[];

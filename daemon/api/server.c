@@ -31,9 +31,23 @@ static LIST_HEAD(, Usage) usages;
 static _Thread_local Sandbox *call_sandbox;
 
 const RpcMethod *const api_tables[] = {
-        daemon_methods,  sandbox_methods, session_methods, grant_methods, request_methods,    rule_methods,
-        secret_methods,  audit_methods,   image_methods,   agent_methods, acceptance_methods, mcp_methods,
-        monitor_methods, port_methods,    power_methods,   NULL,
+        daemon_methods,
+        sandbox_methods,
+        session_methods,
+        grant_methods,
+        request_methods,
+        rule_methods,
+        secret_methods,
+        audit_methods,
+        image_methods,
+        agent_methods,
+        acceptance_methods,
+        mcp_methods,
+        monitor_methods,
+        port_methods,
+        power_methods,
+        snapshot_methods,
+        NULL,
 };
 
 const RpcField sandbox_only_fields[] = {

@@ -11,6 +11,7 @@
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache-size.h"
+#include "daemon/core/snapshot/snapshot.h"
 #include "daemon/host/image-use.h"
 #include "proto/log.h"
 
@@ -69,6 +70,7 @@ static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error 
         if (r < 0)
                 return r;
 
+        snapshots_adopt(sandbox);
         if (machine && machine_claim(sandbox, machine, found)) {
                 sandbox_take_up(sandbox);
                 return 0;

@@ -307,6 +307,10 @@ int network_apply_settings(Sandbox *sandbox, const SandboxSettings *settings, Er
         return r < 0 ? r : settings_commit(sandbox, edited, "user", error);
 }
 
+int network_replace_settings(Sandbox *sandbox, json_t *settings, Error *error) {
+        return settings_commit(sandbox, settings, "user", error);
+}
+
 static bool has_passed(const Sandbox *sandbox, const json_t *rule) {
         uint64_t session = json_get_uint(rule, "session");
         return rule_is_passing(rule) &&

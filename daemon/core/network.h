@@ -34,6 +34,7 @@ void network_review_passing(Sandbox *sandbox);
 int network_check_settings(Sandbox *sandbox, const SandboxSettings *settings, Error *error);
 /* These wait until the gates have the change. */
 int network_apply_settings(Sandbox *sandbox, const SandboxSettings *settings, Error *error);
+int network_replace_settings(Sandbox *sandbox, json_t *settings, Error *error); /* with another sandbox's */
 int network_add_rule(Sandbox *sandbox, json_t *rule, bool always, Error *error);
 int network_remove_rule(Sandbox *sandbox, const char *text, bool always, json_t **result, Error *error);
 

@@ -13,6 +13,7 @@
 #include "daemon/core/secret.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/copy.h"
+#include "daemon/core/snapshot/snapshot.h"
 #include "daemon/core/tool/registry.h"
 
 static const char *const state_names[] = {
@@ -59,12 +60,13 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                     workspace_path(sandbox), "image", sandbox->image, "ephemeral", sandbox->ephemeral,
                                     "created", json_time(sandbox->created_ms), "problem",
                                     missing ? "its disks are gone" : problem_of(sandbox, usage));
-        json_object_update_new(summary, json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
-                                                  "memory_bytes", (json_int_t)sandbox->resources.memory,
-                                                  "disk_limit_bytes", (json_int_t)sandbox->resources.disk, "disk_bytes",
-                                                  (json_int_t)(usage.root_bytes + usage.home_bytes), "root_disk_bytes",
-                                                  (json_int_t)usage.root_bytes, "home_disk_bytes",
-                                                  (json_int_t)usage.home_bytes));
+        json_object_update_new(summary,
+                               json_pack("{sI sI sI sI sI sI}", "cpus", (json_int_t)sandbox->resources.cpus,
+                                         "memory_bytes", (json_int_t)sandbox->resources.memory, "disk_limit_bytes",
+                                         (json_int_t)sandbox->resources.disk, "disk_bytes",
+                                         (json_int_t)(usage.root_bytes + usage.home_bytes + usage.snapshot_bytes),
+                                         "root_disk_bytes", (json_int_t)usage.root_bytes, "home_disk_bytes",
+                                         (json_int_t)usage.home_bytes));
         json_object_update_new(summary, json_pack("{ss? ss? sb sI sI}", "accelerator",
                                                   machine ? machine_accelerator(machine) : NULL, "transport",
                                                   machine ? (machine->vm.vsock ? "vsock" : "virtio-serial") : NULL,
@@ -75,6 +77,8 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
                                                   network_is(sandbox, "offline")));
         json_object_set_new(summary, "host_disk_full", json_boolean(usage.host_is_full));
         json_object_set_new(summary, "ports", ports_describe(sandbox));
+        json_object_set_new(summary, "snapshot_bytes", json_integer((json_int_t)usage.snapshot_bytes));
+        json_object_set(summary, "cloned_from", json_object_get(sandbox->setup, "cloned_from"));
         json_object_set(summary, "agents", json_object_get(sandbox->setup, "agents"));
         json_object_set(summary, "tools", json_object_get(sandbox->setup, "tools"));
         json_object_set(summary, "copies", json_object_get(sandbox->setup, "copies"));
@@ -83,9 +87,11 @@ static json_t *summarise(const Sandbox *sandbox, DisksUsage usage) {
 
 int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
         DisksUsage usage = off_loop(disks_usage(sandbox->daemon->host, sandbox->id));
-        json_auto_t *servers = NULL;
+        json_auto_t *servers = NULL, *snapshots = NULL;
         json_t *sessions = NULL;
-        int r = tool_servers_summarise(sandbox, &servers, error);
+        int r = snapshot_list(sandbox, &snapshots, error);
+        if (r == 0)
+                r = tool_servers_summarise(sandbox, &servers, error);
         if (r == 0)
                 r = session_list(sandbox, &sessions, error);
         if (r < 0)
@@ -98,6 +104,7 @@ int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error) {
                                          "rules", network_describe_rules(sandbox), "secrets",
                                          secrets_describe_given(sandbox), "sessions", sessions));
         json_object_set(*description, "servers", servers);
+        json_object_set(*description, "snapshots", snapshots);
         images_describe_sandbox(sandbox, usage, *description);
         return 0;
 }

@@ -7,6 +7,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/power/quota.h"
 #include "daemon/core/setup/setup.h"
+#include "daemon/core/snapshot/snapshot.h"
 #include "proto/log.h"
 
 #define HELLO_TIMEOUT_MS 180000
@@ -20,6 +21,10 @@ typedef struct Start {
         char *initrd;
         Machine *machine;
 } Start;
+
+static int finish_restore(Start *start, Error *error) {
+        return restore_finish(start->sandbox, error);
+}
 
 static int check_disks(Start *start, Error *error) {
         Sandbox *sandbox = start->sandbox;
@@ -123,6 +128,10 @@ static int set_up_guest(Start *start, Error *error) {
         return link_set_up(start->machine, error);
 }
 
+static int renew_identity(Start *start, Error *error) {
+        return clone_tell_guest(start->machine, error);
+}
+
 static int share_folders(Start *start, Error *error) {
         return grants_share_all(start->machine, start->caller->owner, error);
 }
@@ -142,8 +151,8 @@ static int record_machine(Start *start, Error *error) {
 }
 
 static int (*const steps[])(Start *start, Error *error) = {
-        check_disks, check_quota,  find_image,   record_start,  make_disks,  boot,
-        plug_disks,  set_up_guest, name_mirrors, share_folders, apply_setup, record_machine,
+        finish_restore, check_disks,  check_quota,    find_image,   record_start,  make_disks,  boot,
+        plug_disks,     set_up_guest, renew_identity, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {

@@ -11,6 +11,7 @@
 #include "daemon/host/host-private.h"
 #include "daemon/host/kept-root.h"
 #include "daemon/host/process.h"
+#include "daemon/host/snapshots.h"
 #include "proto/guest.h"
 #include "proto/log.h"
 
@@ -141,6 +142,7 @@ DisksUsage disks_usage(Host *host, const char *id) {
         usage.is_draft = !usage.has_root && measure(host, id, DISK_FILE_DRAFT, &usage.root_bytes);
         usage.has_root |= usage.is_draft;
         usage.root_bytes += kept_roots_bytes(host, id);
+        usage.snapshot_bytes = snapshots_bytes(host, id);
         usage.home_id = identify(host, id, DISK_FILE_HOME);
         usage.has_home = measure(host, id, DISK_FILE_HOME, &usage.home_bytes);
         return usage;

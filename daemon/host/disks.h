@@ -16,6 +16,7 @@ typedef struct DisksUsage {
         bool host_is_full;               /* the file system that holds them has next to no room */
         uint64_t home_id;                /* changes when the home disk is made anew; 0 without one */
         uint64_t root_bytes, home_bytes; /* really taken on the host */
+        uint64_t snapshot_bytes;
 } DisksUsage;
 
 DisksUsage disks_usage(Host *host, const char *id);

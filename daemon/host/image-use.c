@@ -39,18 +39,26 @@ static int claims_count(const Image *image, int claims, Error *error) {
         return r;
 }
 
-int image_claim(Host *host, const Image *image, const char *disks_id, Error *error) {
+static int claim(Host *host, const Image *image, const char *id, DiskSet set, Error *error) {
         scoped_fd claims = claims_lock(image, error);
         /* Nor can anything be removed from a read-only image folder. */
         if (claims < 0)
                 return claims == -EROFS ? 0 : claims;
 
         claims_count(image, claims, NULL);
-        scoped_free char *disks = disks_path(host, disks_id, "");
+        scoped_free char *disks = disk_set_path(host, set, "");
         /* A full disk must not keep a sandbox from starting. Its own daemon knows what it uses. */
-        if (symlinkat(disks, claims, disks_id) < 0 && errno != EEXIST)
+        if (symlinkat(disks, claims, id) < 0 && errno != EEXIST)
                 log_warning("cannot claim the image %s: %s", image->name, strerror(errno));
         return 0;
+}
+
+int image_claim(Host *host, const Image *image, const char *disks_id, Error *error) {
+        return claim(host, image, disks_id, (DiskSet){ disks_id }, error);
+}
+
+int image_claim_for_snapshot(Host *host, const Image *image, DiskSet snapshot, Error *error) {
+        return claim(host, image, snapshot.snapshot, snapshot, error);
 }
 
 void image_release(Host *host, const char *name, const char *disks_id) {

@@ -15,7 +15,8 @@ int store_sandbox_put(Store *store, json_t *row, Error *error) {
                 " VALUES (:id, :owner, :name, :created, :ephemeral, :label, :env, :cpus, :memory, :disk,"
                 "  :image, :problem, coalesce(:setup, '{}'))"
                 " ON CONFLICT (id) DO UPDATE SET label = :label, env = :env, cpus = :cpus, memory = :memory,"
-                "  disk = :disk, image = :image, problem = :problem, setup = excluded.setup",
+                "  disk = :disk, image = :image, problem = :problem, setup = excluded.setup,"
+                "  ephemeral = :ephemeral",
                 row, NULL, error);
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/core/image/build.h"
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/images.h"
+#include "daemon/core/snapshot/snapshot.h"
 #include "daemon/host/image-use.h"
 
 static bool is_visible(const Image *image, const json_t *details, uid_t viewer) {
@@ -82,6 +83,8 @@ int images_remove(Daemon *daemon, uid_t caller, const char *name, Error *error) 
 
         bool may = caller == 0 || image_was_requested_by(details, caller) || is_superseded(daemon, &image);
         r = check_unused(daemon, caller, name, error);
+        if (r == 0)
+                r = snapshots_check_image(daemon, caller, name, error);
         if (r == 0 && !may)
                 return error_set(error, EACCES, "Root can remove it, and so can the user who had it built.",
                                  "%s is shared, and has not been superseded", name);

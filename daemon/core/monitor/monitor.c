@@ -58,6 +58,16 @@ int monitor_get(Sandbox *sandbox, Monitor **out, Error *error) {
         return 0;
 }
 
+int monitor_inherit(Sandbox *clone, Sandbox *source, Error *error) {
+        Monitor *heir, *model;
+        int r = monitor_get(source, &model, error);
+        if (r < 0 || (r = monitor_get(clone, &heir, error)) < 0)
+                return r;
+        json_decref(heir->state);
+        heir->state = must(json_deep_copy(model->state));
+        return monitor_save(heir, error);
+}
+
 void monitor_release(Sandbox *sandbox) {
         Monitor *monitor = monitor_find(sandbox);
         if (!monitor)

@@ -9,6 +9,8 @@
 
 /* When the sandbox is freed. */
 void monitor_release(Sandbox *sandbox);
+/* Gives a clone that has never run all that was counted and chosen for its source. */
+int monitor_inherit(Sandbox *clone, Sandbox *source, Error *error);
 
 /* Waits until the network gate counts what is sent. Call it before the guest can read private data: `target` is a
  * granted folder, or a file in one. After a failure the read must not happen. */

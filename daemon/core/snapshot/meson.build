@@ -1,0 +1,1 @@
+core_sources += files('capture.c', 'clone.c', 'restore.c', 'snapshot.c')
