@@ -6,8 +6,13 @@ project('sbxd', 'c',
 cc = meson.get_compiler('c')
 helper_dir = 'libexec' / 'sbx'
 
+for_macos = host_machine.system() == 'darwin'
+if get_option('daemon') and host_machine.system() != 'linux'
+        error('sbxd needs Linux. Build only sbxctl, with -Ddaemon=false.')
+endif
+
 add_project_arguments(
-        '-D_GNU_SOURCE',
+        for_macos ? '-D_DARWIN_C_SOURCE' : '-D_GNU_SOURCE',
         '-DSBX_VERSION="@0@"'.format(meson.project_version()),
         cc.get_supported_arguments(
                 '-Wno-unused-parameter',
@@ -24,12 +29,14 @@ add_project_arguments(
                 '-Wvla',
                 '-Wwrite-strings',
                 '-fstack-protector-strong',
-                '-fstack-clash-protection'),
+                for_macos ? [] : '-fstack-clash-protection'),
         language: 'c')
 if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
         add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
-add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,relro,-z,now'), language: 'c')
+if not for_macos
+        add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,relro,-z,now'), language: 'c')
+endif
 
 top_include = include_directories('.')
 libevent = dependency('libevent_core', version: '>= 2.1')
@@ -40,10 +47,12 @@ unit_tests = []
 
 subdir('proto')
 subdir('client')
-subdir('guest-agent')
-subdir('daemon')
-subdir('agents')
-subdir('toolsets')
-subdir('systemd')
-subdir('tests/fuzz')
+if get_option('daemon')
+        subdir('guest-agent')
+        subdir('daemon')
+        subdir('agents')
+        subdir('toolsets')
+        subdir('tests/fuzz')
+endif
+subdir(for_macos ? 'launchd' : 'systemd')
 subdir('tests/unit')

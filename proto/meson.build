@@ -30,7 +30,9 @@ proto = declare_dependency(
         include_directories: top_include,
         dependencies: [libevent, jansson])
 
-subdir('ledger')
+if get_option('daemon')
+        subdir('ledger')
+endif
 
 # Apart from proto, so that the gate and the guest agent do not link libyaml. Without implicit folders, since ours has
 # a yaml.h too.
@@ -42,4 +44,5 @@ yaml_settings = declare_dependency(
         dependencies: [proto, libyaml])
 unit_tests += [['yaml', [yaml_settings]]]
 
+unit_tests += [['portable', [proto]]]
 unit_tests += [['channel', [proto]], ['proto', [proto]], ['rpc', [proto]], ['rule', [proto]], ['schema', [proto]]]

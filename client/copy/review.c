@@ -7,6 +7,28 @@
 #include "proto/limits.h"
 #include "proto/protected.h"
 
+/* macOS ignores case by Unicode's rules, where these are other spellings of ASCII. None has fewer bytes. */
+static char *spelled_in_ascii(const char *path) {
+        static const char *const spellings[][2] = {
+                { "\u017f", "s" },   { "\u212a", "k" },  { "\u00df", "ss" }, { "\u1e9e", "ss" },
+                { "\ufb00", "ff" },  { "\ufb01", "fi" }, { "\ufb02", "fl" }, { "\ufb03", "ffi" },
+                { "\ufb04", "ffl" }, { "\ufb05", "st" }, { "\ufb06", "st" },
+        };
+        char *ascii = xcalloc(strlen(path) + 1, 1);
+        for (char *end = ascii; *path;) {
+                size_t i = 0;
+                while (i < N_ELEMENTS(spellings) && !starts_with(path, spellings[i][0]))
+                        i++;
+                if (i == N_ELEMENTS(spellings)) {
+                        *end++ = *path++;
+                } else {
+                        end = stpcpy(end, spellings[i][1]);
+                        path += strlen(spellings[i][0]);
+                }
+        }
+        return ascii;
+}
+
 bool review_names(const Review *review, const json_t *globs, const char *path) {
         /* As a folder, since those have no built-in names. */
         return hidden_matches(&(HiddenRules){ review->hidden.folder, globs, NULL }, path, true);
@@ -51,21 +73,33 @@ static const char *symlink_objection(const Review *review, const Returned *retur
         if (!target || strlen(target) != size || symlink_strays(change->path, target))
                 return "is a symlink that may lead out of the folder or into .git";
         /* The next tool that reads or publishes the link would get the secret. */
-        const char *slash = strrchr(target, '/');
-        return hidden_matches(&review->hidden, slash ? slash + 1 : target, false) ? "is a symlink to a hidden file"
-                                                                                  : NULL;
+        const char *slash = strrchr(target, '/'), *name = slash ? slash + 1 : target;
+        scoped_free char *ascii = spelled_in_ascii(name);
+        if (hidden_matches(&review->hidden, name, false) || hidden_matches(&review->hidden, ascii, false))
+                return "is a symlink to a hidden file";
+        return NULL;
+}
+
+static const char *name_objection(const Review *review, const char *path) {
+        scoped_free char *full = xasprintf("%s/%s", review->hidden.folder, path);
+        if (hidden_matches(&review->hidden, path, false))
+                return "has the name of a hidden file";
+        if (protected_name(full) || protected_name_follows(full) || is_git_place(review, path))
+                return "is protected, since programs on this host run what it says";
+        return NULL;
 }
 
 const char *review_objection(const Review *review, const Returned *returned, const Change *change) {
-        scoped_free char *full = xasprintf("%s/%s", review->hidden.folder, change->path);
         if (review_names(review, review->include, change->path))
                 return NULL;
-        if (hidden_matches(&review->hidden, change->path, false))
-                return "has the name of a hidden file";
-        if (protected_name(full) || protected_name_follows(full) || is_git_place(review, change->path))
-                return "is protected, since programs on this host run what it says";
+        scoped_free char *ascii = spelled_in_ascii(change->path);
+        const char *objection = name_objection(review, change->path), *slash = strrchr(ascii, '/');
+        if (!objection && !streq(ascii, change->path))
+                objection = name_objection(review, ascii);
+        if (objection)
+                return objection;
         /* Git takes any folder with this file, objects and refs for a repository, and obeys its settings. */
-        if (change->after.mode && strcasecmp(strrchr(full, '/'), "/HEAD") == 0)
+        if (change->after.mode && strcasecmp(slash ? slash + 1 : ascii, "HEAD") == 0)
                 return "could make its folder a repository, with settings that git obeys";
         return change->after.mode == GIT_FILEMODE_LINK ? symlink_objection(review, returned, change) : NULL;
 }

@@ -25,15 +25,16 @@ static json_t *check(const char *name, const char *status, const char *detail, c
         return json_pack("{ss ss ss ss}", "name", name, "status", status, "detail", detail, "hint", hint);
 }
 
-static void await_press(Desktop *desktop, const Trial *trial) {
+static int await_press(Desktop *desktop, const Trial *trial, Error *error) {
         uint64_t end = now_monotonic_ms() + LIMIT_NOTIFY_TEST_SECONDS * UINT64_C(1000);
         for (uint64_t now; !trial->pressed && !trial->closed && (now = now_monotonic_ms()) < end;) {
-                int busy = desktop_process(desktop, NULL);
+                int busy = desktop_process(desktop, error);
                 if (busy < 0)
-                        return;
+                        return busy;
                 struct pollfd bus = desktop_pollfd(desktop);
                 poll(&bus, 1, busy ? 0 : (int)(end - now));
         }
+        return 0;
 }
 
 static json_t *check_prompt(Desktop *desktop, Trial *trial) {
@@ -52,20 +53,20 @@ static json_t *check_prompt(Desktop *desktop, Trial *trial) {
                              "A prompt shows the command to type instead.");
 
         say("Press \"It works\" on the test prompt.");
-        await_press(desktop, trial);
+        if (await_press(desktop, trial, &error) < 0)
+                return check("prompt", "failed", error.message, error.hint);
         if (!trial->closed)
                 desktop_close(desktop, &trial->popup);
         if (trial->pressed)
                 return check("prompt", "ok", "shown, and its button works", "");
-        return check("prompt", "warning", "sent, but its button was not pressed",
-                     "Some desktops keep buttons in a menu: with dunst, run `dunstctl context`.");
+        return check("prompt", "warning", "sent, but its button was not pressed", desktop_button_hint);
 }
 
 static json_t *check_notifier(Desktop *desktop, const char *socket) {
         if (desktop_is_claimed(desktop, socket))
                 return check("notify", "ok", "`sbxctl notify` runs", "");
         return check("notify", "warning", "`sbxctl notify` does not run, so requests do not reach the desktop",
-                     "Run `systemctl --user start sbx-notify`, or have your desktop start `sbxctl notify`.");
+                     desktop_start_hint);
 }
 
 json_t *notify_check(const char *socket) {

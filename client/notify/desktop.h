@@ -1,4 +1,4 @@
-/* The desktop's notification server, org.freedesktop.Notifications, on the session bus. */
+/* Where prompts appear. The build picks desktop-bus.c or desktop-dialog.c. */
 #pragma once
 
 #include <jansson.h>
@@ -12,6 +12,7 @@ typedef struct Desktop Desktop;
 
 typedef struct Abilities {
         bool buttons, markup;
+        unsigned delay_ms; /* allowed for a prompt to appear after desktop_show() */
 } Abilities;
 
 /* Each server counts its ids anew, so an id means something only together with the server's unique name. */
@@ -28,6 +29,9 @@ typedef struct DesktopHandlers {
         void (*server_changed)(void *userdata, const char *former);
 } DesktopHandlers;
 
+/* For `doctor`: what to do if no notifier runs, and if the test prompt's button was not pressed. */
+extern const char desktop_start_hint[], desktop_button_hint[];
+
 int desktop_open(const DesktopHandlers *handlers, void *userdata, Desktop **out, Error *error);
 void desktop_free(Desktop *desktop);
 DEFINE_SCOPED(Desktop, desktop_free);
@@ -35,8 +39,11 @@ DEFINE_SCOPED(Desktop, desktop_free);
 /* One notifier for each desktop and socket. Fails with EEXIST if there is another. */
 int desktop_claim(Desktop *desktop, const char *socket, Error *error);
 bool desktop_is_claimed(Desktop *desktop, const char *socket);
+char *desktop_claim_name(const char *socket);
 
 int desktop_abilities(Desktop *desktop, Abilities *abilities, Error *error);
+/* Whether a prompt would appear at once. */
+bool desktop_has_room(const Desktop *desktop);
 /* `wording` has `summary`, `body`, and `buttons`: labels by key. */
 int desktop_show(Desktop *desktop, const json_t *wording, Popup *popup, Error *error);
 void desktop_close(Desktop *desktop, const Popup *popup);

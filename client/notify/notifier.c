@@ -67,7 +67,7 @@ static int prompt_show(Notifier *notifier, Prompt *prompt, Error *error) {
         json_decref(prompt->buttons);
         prompt->buttons = json_incref(json_object_get(wording, "buttons"));
         prompt->state = PROMPT_SHOWN;
-        prompt->shown_at = now_monotonic_ms();
+        prompt->shown_at = now_monotonic_ms() + abilities.delay_ms;
         return 0;
 }
 
@@ -183,7 +183,7 @@ static bool has_room(const Notifier *notifier, const char *sandbox) {
         size_t count = 0;
         TAILQ_FOREACH(prompt, &notifier->prompts, link)
                 count += prompt->state == PROMPT_SHOWN && streq(text_of(prompt->request, "sandbox"), sandbox);
-        return count < LIMIT_NOTIFY_PROMPTS;
+        return count < LIMIT_NOTIFY_PROMPTS && desktop_has_room(notifier->desktop);
 }
 
 static void show_due(Notifier *notifier) {

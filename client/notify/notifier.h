@@ -3,5 +3,5 @@
 
 #include "client/link.h"
 
-/* Outlasts sbxd and the notification server. Returns 0 once `stop` is readable, or fails with the session bus. */
+/* Outlasts sbxd and the notification server. Returns 0 once `stop` is readable, or fails with the desktop. */
 int notifier_run(const char *socket, int stop, Error *error);

@@ -156,6 +156,10 @@ static void what_the_host_would_run_or_follow_is_held_back(void **state) {
         assert_true(is_held("tools", "a") && is_held(".vscode", "a") && is_held("docs/HEAD", NULL));
         assert_true(is_held("link", "/etc") && is_held("a/link", "../../b") && is_held("a/link", "b/.."));
         assert_true(is_held("link", ".git/hooks") && is_held("public/a.txt", "../.env") && is_held("link", ""));
+        /* To macOS these are .vscode, .husky, .pre-commit-config.yaml and id_rsa. */
+        assert_true(is_held(".v\u017fcode/tasks.json", NULL) && is_held(".hus\u212ay/pre-commit", NULL));
+        assert_true(is_held(".pre-commit-con\ufb01g.yaml", NULL) && is_held("link", "id_r\u017fa"));
+        assert_false(is_held("stra\u00dfe/\ufb03.txt", NULL));
 }
 
 static void add_file(const char *path, const char *text) {
