@@ -125,6 +125,8 @@ int lookup_session(Link *link, const char *sandbox, const char *typed, SessionCh
         json_t *session, *chosen = NULL;
         size_t i, candidates = 0;
         json_array_foreach(sessions, i, session) {
+                if (streq(json_string_value(json_array_get(json_object_get(session, "command"), 2)), SSH_SESSION_WORDS))
+                        continue;
                 bool candidate =
                         is_running(session) || (choice == SESSION_TO_COLLECT && json_get_bool(session, "detached"));
                 if (candidate || candidates == 0)

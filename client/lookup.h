@@ -20,6 +20,9 @@ typedef enum SessionChoice {
         SESSION_TO_KILL,    /* the only one that runs */
 } SessionChoice;
 
-/* Chooses among a sandbox's sessions, unless `typed` names one. */
+/* The last word of a session that serves an SSH connection. */
+#define SSH_SESSION_WORDS "eval \"$SBX_SSH_SERVER\""
+
+/* Chooses among a sandbox's sessions, unless `typed` names one. An SSH connection must be named. */
 int lookup_session(Link *link, const char *sandbox, const char *typed, SessionChoice choice, char **id, Error *error);
 bool is_running(const json_t *sandbox_or_session);

@@ -4,6 +4,7 @@
 
 #include "client/lookup.h"
 #include "client/port/port.h"
+#include "client/port/ssh.h"
 #include "client/print.h"
 
 void ports_tabulate(const json_t *ports, json_t *table) {
@@ -118,6 +119,12 @@ const Command port_commands[] = {
           "Make a server in a sandbox appear on localhost, or list those that do.",
           "Only your own connections are let in. The port is kept until it is removed,\n"
           "and keeps the sandbox from stopping when idle." },
+        { "ssh-config", command_ssh_config, "[--install | --uninstall]", 0, 0, COMMAND_OFFLINE, { ssh_config_options },
+          "Print or install the settings with which `ssh NAME.sbx` works.",
+          "So do scp, sftp, rsync and editors. No port opens, the sandbox needs no network,\n"
+          "and your SSH agent is not forwarded." },
+        { "ssh-proxy", command_ssh_proxy, "--keys DIR HOST", 1, 1, 0, { ssh_proxy_options },
+          "Carry one SSH connection to a sandbox. Those settings have ssh run it." },
         { 0 },
 };
 /* clang-format on */

@@ -18,11 +18,18 @@ static const Preset presets[] = {
             "production.cloudfront.docker.com" } },
         { "@github", { "github.com", "api.github.com", "codeload.github.com", "*.githubusercontent.com" } },
         { "@go", { "*.golang.org" } },
+        { "@jetbrains",
+          { "download.jetbrains.com", "download-cdn.jetbrains.com", "download-cf.jetbrains.com",
+            "cache-redirector.jetbrains.com", "data.services.jetbrains.com", "plugins.jetbrains.com",
+            "downloads.marketplace.jetbrains.com" } },
         { "@maven",
           { "*.maven.apache.org", "*.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org",
             "services.gradle.org" } },
         { "@npm", { "*.npmjs.org", "*.yarnpkg.com" } },
         { "@pypi", { "pypi.org", "*.pythonhosted.org" } },
+        { "@vscode",
+          { "update.code.visualstudio.com", "vscode.download.prss.microsoft.com", "marketplace.visualstudio.com",
+            "*.gallery.vsassets.io", "*.gallerycdn.vsassets.io", "*.vscode-cdn.net" } },
 };
 
 static void host_append(json_t *hosts, const char *text, bool lan) {

@@ -15,15 +15,16 @@ from harness import RpcError, wait_for
 SERVER = r"""
 use IO::Socket::IP;
 $SIG{CHLD} = 'IGNORE';
-my $listener = IO::Socket::IP->new(LocalHost => $ARGV[0], LocalPort => $ARGV[1], Listen => 512, ReuseAddr => 1) or die;
+my $listener = IO::Socket::IP->new(LocalHost => $ARGV[0], LocalPort => $ARGV[1], Listen => 512, ReuseAddr => 1,
+                                   GetAddrInfoFlags => 0) or die;
 exit if fork;
-close STDOUT; close STDERR;
+open $_, '>', '/dev/null' for \*STDOUT, \*STDERR;
 while (1) {
     my $client = $listener->accept or next;
     if (!fork) {
-        my ($line, $data, $size) = ('', '', 0);
+        my ($line, $data) = ('', '');
         while ($line !~ /\n/) { sysread $client, $line, 1, length $line or exit }
-        if ($line =~ /^GET/) { $size = 1 while <$client> =~ /\S/; print $client "HTTP/1.0 200 OK\r\n\r\nport $ARGV[1]" }
+        if ($line =~ /^GET/) { 1 while <$client> =~ /\S/; print $client "HTTP/1.0 200 OK\r\n\r\nport $ARGV[1]" }
         if ($line =~ /^echo/) { print $client $data while sysread $client, $data, 65536 }
         if ($line =~ /^listen/) {
             shutdown $client, 1;
@@ -188,6 +189,18 @@ def test_connections_past_the_limit_wait_their_turn(server, alice):
         assert late.recv(1) == b"x"
 
 
+def test_a_pause_holds_connections_and_refuses_new_ones(server, alice):
+    number = publish(server)
+    with echo_line(alice, number) as line:
+        alice.ctl("pause", server.name)
+        try:
+            assert fetch(alice, number) is None
+        finally:
+            alice.ctl("resume", server.name)
+        assert echoes(line)
+    assert fetch(alice, number) == "port 3000"
+
+
 def test_a_client_can_bring_connections_to_a_remote_port(server, alice, bob):
     spec = {"sandbox": server.name, "host_port": next(numbers), "port": 3000, "remote": True}
     with alice.rpc() as control:
@@ -295,7 +308,10 @@ def test_a_port_outlasts_restarts_and_keeps_its_sandbox_awake(make_daemon, make_
             line.recv(1)
     assert wait_for(lambda: fetch(alice, number)) == "port 3000"
 
-    alice.ctl("restart", box.name)
+    with echo_line(alice, number) as line:
+        alice.ctl("restart", box.name)
+        with pytest.raises(ConnectionResetError):
+            line.recv(1)
     serve(box)
     time.sleep(4)
     assert fetch(alice, number) == "port 3000"

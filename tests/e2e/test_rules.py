@@ -144,7 +144,8 @@ def test_rules_and_settings_outlast_the_daemon(make_daemon, make_box):
 
 def test_presets_are_listed_with_the_configured_mirror(netuser):
     presets = {preset["name"]: preset["hosts"] for preset in netuser.json("presets")}
-    assert set(presets) == {"@apt", "@npm", "@pypi", "@cargo", "@go", "@maven", "@docker", "@github"}
+    assert set(presets) == {"@apt", "@npm", "@pypi", "@cargo", "@go", "@maven", "@docker", "@github", "@vscode",
+                            "@jetbrains"}
     assert [name for name, hosts in presets.items() if "npm.corp.test:8443" in hosts] == ["@npm"]
     assert "api.github.com" in netuser.ctl("presets").stdout
 
