@@ -210,10 +210,12 @@ int hypervisor_suspend(Host *host, const Vm *vm, Error *error) {
         return ask(host, &(Request){ suspend, "cannot pause the VM", vm }, NULL, error);
 }
 
-/* libvirt refuses to resume a domain that runs. */
+/* libvirt refuses to resume a domain that runs. Its state is asked second, since a pause may still be under way. */
 static int resume_if_paused(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        if (virDomainResume(domain) == 0)
+                return 0;
         int state;
-        if (virDomainGetState(domain, &state, NULL, 0) < 0)
+        if (virGetLastErrorCode() != VIR_ERR_OPERATION_INVALID || virDomainGetState(domain, &state, NULL, 0) < 0)
                 return -1;
         return state == VIR_DOMAIN_RUNNING ? 0 : virDomainResume(domain);
 }

@@ -142,6 +142,22 @@ def test_a_request_outlasts_a_pause(box, ann):
     ann.ctl("wait", box.name, asking)
 
 
+def test_a_deletion_that_waits_for_an_answer_does_not_hold_up_a_pause(box, ann):
+    repository = ann.mkdir(box.workspace / "project")
+    ann.write(repository / "file", "work")
+    ann.run(["sh", "-c", "git init -q && git add . && git -c user.name=A -c user.email=a@b.test commit -qm one"],
+            cwd=repository)
+    deleting = ann.ctl("exec", "-d", box.name, "--", "rm", "-rf", "project/.git/objects").stdout.strip()
+    assert wait_for(lambda: ann.json("requests"))[0]["kind"] == "monitor"
+    ann.ctl("pause", box.name)
+    assert ann.json("requests") == [] and box.show()["state"] == "paused"
+    ann.ctl("resume", box.name)
+    ann.ctl("kill", box.name, deleting)
+    wait_for(lambda: [ann.ctl("deny", each["id"], check=False) for each in ann.json("requests")] == []
+             and box.show()["running_sessions"] == 0)
+    ann.run(["git", "fsck"], cwd=repository)
+
+
 def test_access_can_be_taken_away_during_a_pause_that_outlasts_sbxd(box, ann, sbxd, origins):
     ended = []
 
@@ -226,10 +242,10 @@ def test_memory_that_the_guest_frees_goes_back_to_the_host(box):
 
 def test_deleted_data_shrinks_the_hosts_file(box):
     before = box.show()["disk_bytes"]
-    box.sh("yes | head -c 60M | tee ~/data /var/tmp/data >/dev/null; sync")
-    assert box.show()["disk_bytes"] > before + 110 * MIB
+    box.sh("yes | head -c 30M | tee ~/data /var/tmp/data >/dev/null; sync")
+    assert box.show()["disk_bytes"] > before + 50 * MIB
     box.sh("rm ~/data /var/tmp/data; sync")
-    wait_for(lambda: box.show()["disk_bytes"] < before + 20 * MIB)
+    wait_for(lambda: box.show()["disk_bytes"] < before + 15 * MIB)
 
 
 def test_full_disks_can_be_cleaned_and_grown_while_the_sandbox_runs(box, ann):

@@ -150,6 +150,12 @@ static bool is_moot(Monitor *monitor, const char *rule, const Event *event) {
                !(event ? tally_judge(&tally, event) : tally_alert(&tally));
 }
 
+/* QEMU cannot pause a VM until its file servers have answered all that they were asked. */
+static bool blocks_pause(const Sandbox *sandbox, const Event *event) {
+        return event && (streq(event->kind, EVENT_FILE_DELETION) || streq(event->kind, EVENT_REPOSITORY_DELETION)) &&
+               sandbox->machine && sandbox->machine->switching;
+}
+
 int finding_ask(Monitor *monitor, const Finding *finding, Error *error) {
         scoped_free char *rule = xstrdup(finding->tally.name);
         const Event *event = is_alert(finding) ? NULL : finding->event;
@@ -161,6 +167,8 @@ int finding_ask(Monitor *monitor, const Finding *finding, Error *error) {
         while (!request->closed && !task_is_cancelled()) {
                 if (!request->answering && is_moot(monitor, rule, event))
                         return 0;
+                if (blocks_pause(monitor->sandbox, finding->event))
+                        break;
                 task_wait(&monitor->sandbox->changed, 0);
         }
         if (!request->result)

@@ -10,6 +10,7 @@ static void switch_begin(Machine *machine) {
         while (machine->switching)
                 task_wait(&machine->sandbox->changed, 0);
         machine->switching = true;
+        condition_wake(&machine->sandbox->changed); /* the monitor gives up the deletions that it holds */
 }
 
 static void switch_end(Machine *machine) {
