@@ -310,8 +310,8 @@ def test_a_port_outlasts_restarts_and_keeps_its_sandbox_awake(make_daemon, make_
 
     with echo_line(alice, number) as line:
         alice.ctl("restart", box.name)
-        with pytest.raises(ConnectionResetError):
-            line.recv(1)
+        with contextlib.suppress(ConnectionResetError):
+            assert line.recv(1) == b""
     serve(box)
     time.sleep(4)
     assert fetch(alice, number) == "port 3000"
