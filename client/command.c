@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/copy/copy.h"
+#include "client/cp/cp.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/mcp/mcp.h"
@@ -28,6 +29,7 @@ const CommandFamily command_families[] = {
         { "Pausing and quotas", power_commands },
         { "Looking at sandboxes", listing_commands },
         { "Folders", folder_commands },
+        { "Copying files", cp_commands },
         { "Changes and private copies", copy_commands },
         { "Network", network_commands },
         { "Ports and SSH", port_commands },

@@ -13,6 +13,7 @@ client_sources = []
 client_dependencies = []
 subdir('catalogue')
 subdir('copy')
+subdir('cp')
 subdir('image')
 subdir('personal')
 subdir('editors')

@@ -2,6 +2,7 @@
 #include "client/copy/guest-script.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 
 #include "client/lookup.h"
@@ -22,6 +23,25 @@ struct GuestScript {
         uint64_t deadline; /* or 0 */
         bool input_ended, ended;
 };
+
+static volatile sig_atomic_t caught_signal;
+
+static void on_signal(int number) {
+        caught_signal = number;
+}
+
+void guest_scripts_catch_signals(void) {
+        static const int numbers[] = { SIGINT, SIGTERM, SIGHUP };
+        struct sigaction action = { .sa_handler = on_signal, .sa_flags = (int)(SA_RESETHAND | SA_RESTART) }, before;
+        for (size_t i = 0; i < N_ELEMENTS(numbers); i++)
+                if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler == SIG_DFL && !caught_signal)
+                        sigaction(numbers[i], &action, NULL);
+}
+
+void guest_scripts_raise_signal(void) {
+        if (caught_signal)
+                raise(caught_signal);
+}
 
 /* The script is in a variable so that the list of sessions stays readable. */
 static json_t *command_of(const char *const *arguments) {
@@ -118,7 +138,7 @@ static int take_frame(GuestScript *script, Error *error) {
 }
 
 static int take_turn(GuestScript *script, Error *error) {
-        int r = take_frame(script, error);
+        int r = caught_signal ? error_set(error, ECANCELED, NULL, "it was interrupted") : take_frame(script, error);
         if (r != 0)
                 return MIN(r, 0);
 

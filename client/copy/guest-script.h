@@ -21,3 +21,8 @@ int guest_script_finish(GuestScript *script, char **words, Error *error);
 
 /* Ends the scripts with these arguments that an interrupted sbxctl has left waiting for input. */
 void guest_script_end_earlier(Link *link, const json_t *sandbox, const char *const *arguments);
+
+/* From now on the first INT, TERM or HUP fails every call that waits for a script, so that its caller can clear up. */
+void guest_scripts_catch_signals(void);
+/* Ends the program by that signal, if one came. */
+void guest_scripts_raise_signal(void);

@@ -22,6 +22,7 @@ typedef struct Step {
         StepKind kind;
         char *path;
         size_t number;
+        mode_t mode; /* of a folder */
 } Step;
 
 typedef struct Steps {
@@ -63,7 +64,11 @@ static void steps_clear(Steps *steps) {
 }
 
 int landing_open(const char *target, Landing **out, Error *error) {
-        int top = open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        return landing_open_at(AT_FDCWD, target, target, out, error);
+}
+
+int landing_open_at(int folder, const char *path, const char *target, Landing **out, Error *error) {
+        int top = openat(folder, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (top < 0)
                 return error_system(error, errno, "cannot open %s", target);
         char random[13];
@@ -187,8 +192,11 @@ int landing_add_symlink(Landing *landing, const char *path, const char *target, 
         return r;
 }
 
-int landing_add_folder(Landing *landing, const char *path, Error *error) {
-        return plan(landing, STEP_FOLDER, path, error);
+int landing_add_folder(Landing *landing, const char *path, mode_t mode, Error *error) {
+        int r = plan(landing, STEP_FOLDER, path, error);
+        if (r == 0)
+                landing->planned.at[landing->planned.count - 1].mode = (mode & 0777) | S_IRWXU;
+        return r;
 }
 
 int landing_add_removal(Landing *landing, const char *path, Error *error) {
@@ -245,12 +253,12 @@ static void take_out_empty_parents(Landing *landing, const char *path) {
         }
 }
 
-static int make_folder(Landing *landing, const char *path) {
+static int make_folder(Landing *landing, const char *path, mode_t mode) {
         int type = type_at(landing, path);
         if (type != 0)
                 return type < 0 ? type : type == S_IFDIR ? 0 : -ENOTDIR;
         size_t number = landing->numbers++;
-        if (mkdirat(landing->stage, number_name(number).text, 0777) < 0)
+        if (mkdirat(landing->stage, number_name(number).text, mode) < 0)
                 return -errno;
         return take_step(landing, STEP_IN, path, number);
 }
@@ -260,12 +268,12 @@ static int put_in(Landing *landing, const Step *step) {
         scoped_fd parent = parent_open(landing, step->path);
         for (const char *slash = step->path; parent < 0 && r == 0 && (slash = strchr(slash + 1, '/'));) {
                 scoped_free char *folder = must(strndup(step->path, (size_t)(slash - step->path)));
-                r = make_folder(landing, folder);
+                r = make_folder(landing, folder, 0777);
         }
         if (r < 0)
                 return r;
         if (step->kind == STEP_FOLDER)
-                return make_folder(landing, step->path);
+                return make_folder(landing, step->path, step->mode);
 
         /* A folder whose files have all just been removed makes room. */
         scoped_free char *inside = xasprintf("%s/.", step->path);

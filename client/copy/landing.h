@@ -9,6 +9,8 @@
 typedef struct Landing Landing;
 
 int landing_open(const char *target, Landing **landing, Error *error);
+/* `target` is then only what messages call it. */
+int landing_open_at(int folder, const char *path, const char *target, Landing **landing, Error *error);
 /* Removes the hidden folder, and with it all that a commit has replaced. */
 void landing_free(Landing *landing);
 DEFINE_SCOPED(Landing, landing_free);
@@ -23,10 +25,11 @@ typedef struct Present {
 int landing_look(const Landing *landing, const char *path, size_t max, Present *present, Error *error);
 
 /* These four change nothing but the hidden folder. The first returns a descriptor to write to and close. The umask
- * applies, and set-id bits are dropped. A removal takes along the folders that it leaves empty. */
+ * applies, and set-id bits are dropped. A folder that is there keeps its mode, and a new one is open to its owner.
+ * A removal takes along the folders that it leaves empty. */
 int landing_add_file(Landing *landing, const char *path, mode_t mode, Error *error);
 int landing_add_symlink(Landing *landing, const char *path, const char *target, Error *error);
-int landing_add_folder(Landing *landing, const char *path, Error *error);
+int landing_add_folder(Landing *landing, const char *path, mode_t mode, Error *error);
 int landing_add_removal(Landing *landing, const char *path, Error *error);
 
 /* Removes, then puts the rest in place. A file never replaces a folder. A failure undoes it all. */

@@ -25,6 +25,7 @@ client_sources += files(
         'guest-script.c',
         'history.c',
         'patch.c',
+        'progress.c',
         'removal.c',
         'repository.c',
         'send.c',

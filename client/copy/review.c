@@ -50,7 +50,7 @@ static bool is_git_place(const Review *review, const char *path) {
 }
 
 /* A ".." after a name counts as leading out, since that name may be a symlink too. */
-static bool symlink_strays(const char *path, const char *target) {
+bool symlink_strays(const char *path, const char *target) {
         size_t depth = 0;
         for (; *path; path++)
                 depth += *path == '/';

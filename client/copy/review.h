@@ -15,3 +15,5 @@ typedef struct Review {
 const char *review_objection(const Review *review, const Returned *returned, const Change *change);
 /* With globs as --hide takes them. */
 bool review_names(const Review *review, const json_t *globs, const char *path);
+/* Whether a symlink at `path` below a folder may lead out of that folder, or into .git. */
+bool symlink_strays(const char *path, const char *target);

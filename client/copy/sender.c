@@ -4,22 +4,19 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "client/copy/progress.h"
 #include "proto/limits.h"
-#include "proto/units.h"
-
-#define TERMINAL_PROGRESS_MS 200
-#define LOG_PROGRESS_MS 5000
 
 struct Sender {
         GuestScript *script;
         struct archive *archive;
         Error failure; /* of the script */
-        uint64_t done, total, shown_at;
-        bool on_terminal, line_open, abandoned;
+        uint64_t done;
+        Progress progress;
+        bool abandoned;
 };
 
 DEFINE_SCOPED(struct archive_entry, archive_entry_free);
@@ -36,9 +33,7 @@ Sender *sender_new(GuestScript *script, uint64_t total) {
         Sender *sender = xnew(Sender);
         *sender = (Sender){ .script = script,
                             .archive = must(archive_write_new()),
-                            .total = total,
-                            .shown_at = now_monotonic_ms(),
-                            .on_terminal = isatty(STDERR_FILENO) };
+                            .progress = progress_begin("Sent", total) };
         archive_write_set_format_gnutar(sender->archive);
         archive_write_set_bytes_per_block(sender->archive, LIMIT_FRAME_BYTES);
         archive_write_set_bytes_in_last_block(sender->archive, 1);
@@ -46,29 +41,12 @@ Sender *sender_new(GuestScript *script, uint64_t total) {
         return sender;
 }
 
-static void end_line(Sender *sender) {
-        if (sender->line_open)
-                fputs("\r\033[K", stderr);
-        sender->line_open = false;
-}
-
 void sender_free(Sender *sender) {
-        end_line(sender);
+        progress_end(&sender->progress);
         /* Otherwise half an archive would get the end of a whole one. */
         sender->abandoned = true;
         archive_write_free(sender->archive);
         free(sender);
-}
-
-static void show_progress(Sender *sender) {
-        uint64_t now = now_monotonic_ms();
-        if (now - sender->shown_at < (sender->on_terminal ? TERMINAL_PROGRESS_MS : LOG_PROGRESS_MS))
-                return;
-        end_line(sender);
-        fprintf(stderr, "Sent %s of %s%s", size_format(sender->done).text,
-                size_format(MAX(sender->done, sender->total)).text, sender->on_terminal ? "" : "\n");
-        sender->shown_at = now;
-        sender->line_open = sender->on_terminal;
 }
 
 static int failed(const Sender *sender, Error *error) {
@@ -92,7 +70,7 @@ static int put_data(Sender *sender, const void *data, size_t size, Error *error)
         if (size > 0 && archive_write_data(sender->archive, data, size) < 0)
                 return failed(sender, error);
         sender->done += size;
-        show_progress(sender);
+        progress_show(&sender->progress, sender->done);
         return 0;
 }
 
@@ -145,6 +123,6 @@ int sender_finish(Sender *sender, Error *error) {
         if (archive_write_close(sender->archive) != ARCHIVE_OK)
                 return failed(sender, error);
         int r = guest_script_finish(sender->script, NULL, error);
-        end_line(sender);
+        progress_end(&sender->progress);
         return r;
 }

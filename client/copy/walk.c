@@ -52,6 +52,11 @@ static int walk_folder(Walk *state, int fd, const char *prefix, unsigned depth, 
         return errno ? error_system(error, errno, "cannot read the folder ./%s", prefix) : 0;
 }
 
+int walk_at(int folder, const char *top, WalkVisit *visit, void *userdata, Error *error) {
+        int fd = openat(folder, top, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        return walk_folder(&(Walk){ visit, userdata }, fd, "", 0, error);
+}
+
 int walk(const char *top, WalkVisit *visit, void *userdata, Error *error) {
-        return walk_folder(&(Walk){ visit, userdata }, open(top, O_RDONLY | O_DIRECTORY | O_CLOEXEC), "", 0, error);
+        return walk_at(AT_FDCWD, top, visit, userdata, error);
 }

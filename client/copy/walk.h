@@ -17,3 +17,4 @@ typedef struct WalkEntry {
 typedef int WalkVisit(const WalkEntry *entry, void *userdata, Error *error);
 
 int walk(const char *top, WalkVisit *visit, void *userdata, Error *error);
+int walk_at(int folder, const char *top, WalkVisit *visit, void *userdata, Error *error);
