@@ -81,6 +81,18 @@ static void add_servers(Page *section, const json_t *sandbox) {
         add_list(section, "MCP     ", names);
 }
 
+static void add_ports(Page *page, const json_t *sandbox) {
+        json_auto_t *pairs = json_array();
+        size_t i;
+        json_t *port;
+        json_array_foreach(json_object_get(sandbox, "ports"), i, port)
+                json_array_append_new(pairs, json_sprintf("%" PRIu64 ":%" PRIu64 "%s%s",
+                                                          json_get_uint(port, "host_port"), json_get_uint(port, "port"),
+                                                          json_get_bool(port, "shared") ? " (shared)" : "",
+                                                          *text_of(port, "problem") ? " (not open)" : ""));
+        add_list(page, "Ports   ", pairs);
+}
+
 static void add_facts(Page *page, const json_t *sandbox) {
         uint64_t cpus = json_get_uint(sandbox, "cpus");
         if (*text_of(sandbox, "problem"))
@@ -93,6 +105,7 @@ static void add_facts(Page *page, const json_t *sandbox) {
                 page_add(page, STYLE_WARNING, "Pending ", "a restart, for its new size");
         if (*text_of(sandbox, "label"))
                 page_add(page, STYLE_PLAIN, "Label   ", "%s", text_of(sandbox, "label"));
+        add_ports(page, sandbox);
         add_list(page, "Agents  ", json_object_get(sandbox, "agents"));
         add_list(page, "Tools   ", json_object_get(sandbox, "tools"));
         page_add(page, STYLE_PLAIN, "Size    ", "%" PRIu64 " CPU%s, %s of memory", cpus, cpus == 1 ? "" : "s",

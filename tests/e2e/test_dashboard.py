@@ -455,3 +455,12 @@ def test_a_sandbox_is_paused_and_resumed(guest, box):
     guest.press("p")
     guest.see(f"Resumed {box.name}.", without=["paused"])
     assert box.sh("echo on").stdout == "on\n"
+
+
+def test_ports_show_as_they_come_and_go(ann, terminal):
+    ann.ctl("create", "web", "--no-workspace")
+    terminal.open()
+    ann.ctl("port", "web", "23080:80", "--shared")
+    terminal.see("Ports   23080:80 (shared)")
+    ann.ctl("port", "web", "--rm", "23080")
+    terminal.see("Size", without=["Ports"])
