@@ -37,7 +37,8 @@ def test_without_quotas_use_is_counted_and_nothing_is_bounded(make_daemon):
 
 
 def test_each_user_has_a_number_of_sandboxes_of_their_own(make_daemon):
-    daemon = make_daemon("quotas:\n  default: {sandboxes: 1, cpus: 1}\n  users: {bob: {sandboxes: 2}, 0: {sandboxes: 0}}")
+    daemon = make_daemon("quotas:\n  default: {sandboxes: 1, cpus: 1}\n"
+                         "  users: {bob: {sandboxes: 2}, 0: {sandboxes: 0}}")
     alice, bob = daemon.user("alice"), daemon.user("bob")
     assert create(alice, "one").returncode == create(bob, "one").returncode == create(bob, "two").returncode == 0
     assert "your quota of sandboxes is 1" in refusal(create(alice, "two"))
@@ -52,7 +53,7 @@ def test_each_user_has_a_number_of_sandboxes_of_their_own(make_daemon):
 
 def test_disks_count_at_their_full_size_and_cannot_grow_past_the_quota(make_daemon):
     alice = make_daemon("quotas: {default: {disk: 10G}}").user("alice")
-    assert "12 GiB of disk requested" in refusal(create(alice, "big", "--disk", "6G")).replace(".0", "")
+    assert "12 GiB of disk requested" in refusal(create(alice, "big", "--disk", "6G"))
     one, two = Box(alice, "--disk", "2G"), Box(alice, "--disk", "2G")
     alice.ctl("set", one.name, "--disk", "3G")
     before = two.show()
