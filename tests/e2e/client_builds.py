@@ -71,7 +71,7 @@ class ClientBuild:
             (self.folder / f"{name}.pc").write_text(f"Name: {name}\nDescription:\nCflags: {compiling}\n"
                                                     f"Libs: {linking}\nVersion: {pkg_config('--modversion', name)}\n")
         return run(["meson", "setup", self.build, SOURCE, "-Dwerror=true", "-Dbuildtype=plain", "-Dtests=disabled",
-                    *self.options, *options], env=self.env, check=check)
+                    *self.options, *options], env=self.env, cwd=self.folder, check=check)
 
     def install(self, prefix):
         """Returns where the prefix's files are."""
