@@ -1,11 +1,13 @@
 /* Opens a session's stream, and runs the loop that serves it. */
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "client/describe.h"
 #include "client/relay.h"
+#include "client/remote/remote.h"
 #include "client/terminal.h"
 #include "proto/frame.h"
 #include "proto/io.h"
@@ -203,6 +205,10 @@ int attach(const Invocation *invocation, const char *sandbox, const char *sessio
                 terminal_write("\n");
         if (relay->goes_on)
                 say_how_to_return(sandbox, session);
-        *goes_on = relay->goes_on;
+        if (relay->cut_off)
+                snprintf(error->hint, sizeof(error->hint),
+                         "The session goes on; `sbxctl --host %s %s %s %s` returns to it.", remote_host(),
+                         relay_only_reads(relay) ? "output" : "attach", sandbox, session);
+        *goes_on = relay->goes_on || relay->cut_off;
         return r;
 }

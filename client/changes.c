@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/path.h"
 
 static int change_compare(const void *a, const void *b) {
@@ -59,7 +60,7 @@ static const char *path_shown(const char *path, const char *here) {
 
 void changes_print(const json_t *changes) {
         char buffer[PATH_MAX];
-        const char *here = getcwd(buffer, sizeof buffer) && !streq(buffer, "/") ? buffer : NULL;
+        const char *here = !remote_host() && getcwd(buffer, sizeof buffer) && !streq(buffer, "/") ? buffer : NULL;
         for (size_t i = 0; i < json_array_size(changes); i++) {
                 const json_t *row = json_array_get(changes, i);
                 const char *from = json_get_string(row, "from"), *slash = json_get_bool(row, "is_folder") ? "/" : "";

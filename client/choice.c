@@ -9,6 +9,7 @@
 #include "client/image/image.h"
 #include "client/lookup.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "client/settings.h"
 
 void choice_free(Choice *choice) {
@@ -47,7 +48,7 @@ static int find(const Invocation *invocation, Choice *choice, Error *error) {
                 return 0;
 
         scoped_free char *name = xstrdup(typed_name(invocation)), *root = root_to_offer(invocation, choice);
-        bool copied = option_given(invocation, "copy");
+        bool copied = catalogue_workspace_side(choice->given) == SIDE_CLIENT;
         int r = 0;
         if (!name && choice->workspace)
                 r = lookup_workspace(invocation->link, choice->workspace, choice->agent, copied, &name, error);
@@ -135,7 +136,7 @@ static int reuse(const Invocation *invocation, Choice *choice, Error *error) {
 
         int r = 0;
         if (workspace && !option_given(invocation, "no-project-file"))
-                r = project_offer(invocation->link, choice->catalogue, workspace, error);
+                r = project_offer(invocation->link, choice->catalogue, workspace_side(before), workspace, error);
         if (r < 0 || (r == 0 && json_object_size(choice->given) == 0))
                 return r;
 
@@ -150,7 +151,8 @@ static void propose(const Choice *choice, bool described, json_t *settings) {
         json_auto_t *chosen = json_object();
         profile_merge(chosen, json_object_get(choice->catalogue, "defaults"));
         profile_merge(chosen, settings);
-        json_auto_t *accepted = choice->workspace && !described ? proposal_ask(choice->workspace, chosen) : NULL;
+        Side side = catalogue_workspace_side(choice->given);
+        json_auto_t *accepted = choice->workspace && !described ? proposal_ask(side, choice->workspace, chosen) : NULL;
         profile_merge(settings, accepted);
 
         if (!json_object_get(chosen, "ask") && !json_get_bool(chosen, "offline")) {
@@ -168,7 +170,8 @@ static int create(const Invocation *invocation, Choice *choice, Error *error) {
                 json_pack("{ss* sb}", "name", typed_name(invocation), "ephemeral", option_given(invocation, "rm"));
         int r = 0;
         if (choice->workspace && !option_given(invocation, "no-project-file"))
-                r = project_add_settings(invocation->link, choice->catalogue, choice->workspace, settings, error);
+                r = project_add_settings(invocation->link, choice->catalogue, catalogue_workspace_side(choice->given),
+                                         choice->workspace, settings, error);
         if (r < 0)
                 return r;
         profile_merge(settings, choice->given);
@@ -179,6 +182,9 @@ static int create(const Invocation *invocation, Choice *choice, Error *error) {
         if (r == 0)
                 say("Created the %ssandbox %s.", option_given(invocation, "rm") ? "temporary " : "",
                     text_of(choice->sandbox, "name"));
+        if (r == 0 && remote_host() && workspace_is_copy(choice->sandbox))
+                say("It works on a copy of %s, on %s. `sbxctl apply` brings its changes back.", choice->workspace,
+                    remote_host());
         return r;
 }
 

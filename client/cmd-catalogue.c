@@ -103,11 +103,12 @@ static int command_profiles(Invocation *invocation, Error *error) {
         return 0;
 }
 
-static int accept_project(Invocation *invocation, const char *folder, Error *error) {
+static int accept_project(Invocation *invocation, Side side, const char *folder, Error *error) {
         json_auto_t *catalogue = NULL;
         int r = catalogue_load(invocation->link, &catalogue, error);
         return r < 0 ? r
-                     : project_accept(invocation->link, catalogue, folder, option_value(invocation, "sha256"), error);
+                     : project_accept(invocation->link, catalogue, side, folder, option_value(invocation, "sha256"),
+                                      error);
 }
 
 static int list_accepted(Invocation *invocation, Error *error) {
@@ -136,20 +137,21 @@ static int command_accept(Invocation *invocation, Error *error) {
                 return list_accepted(invocation, error);
 
         scoped_free char *typed = NULL, *catalogue = catalogue_path();
-        int r = lookup_path(invocation->n_operands > 0 ? invocation->operands[0] : ".", &typed, error);
+        Side side = option_given(invocation, "on-server") ? SIDE_SERVER : SIDE_CLIENT;
+        int r = far_path(side, invocation->n_operands > 0 ? invocation->operands[0] : ".", &typed, error);
         if (r < 0)
                 return r;
 
-        bool is_catalogue = streq(typed, catalogue);
+        bool is_catalogue = side == SIDE_CLIENT && streq(typed, catalogue);
         if (ends_with(typed, "/" PROJECT_FILE))
                 typed[strlen(typed) - strlen(PROJECT_FILE)] = '\0';
-        scoped_free char *path = is_catalogue ? xstrdup(catalogue) : project_path(typed);
+        scoped_free char *path = is_catalogue ? xstrdup(catalogue) : project_path(side, typed);
         if (forget)
                 r = link_call(invocation->link, "acceptance.remove", json_pack("{ss}", "path", path), NULL, error);
         else if (is_catalogue)
                 r = catalogue_accept(invocation->link, option_value(invocation, "sha256"), error);
         else
-                r = accept_project(invocation, typed, error);
+                r = accept_project(invocation, side, typed, error);
         if (r == 0)
                 say(forget ? "Forgot %s. Sandboxes keep the settings that they have." : "Accepted %s.", path);
         return r;
@@ -158,6 +160,7 @@ static int command_accept(Invocation *invocation, Error *error) {
 static const Option accept_options[] = {
         { "sha256", 0, "DIGEST", "Do not ask, and accept the file only if this is its SHA-256." },
         { "forget", 0, NULL, "Forget that it was accepted." },
+        { "on-server", 0, NULL, "With --host: PATH is a folder of the server." },
         { "list", 0, NULL, "List the accepted files." },
         { 0 },
 };

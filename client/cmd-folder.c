@@ -6,7 +6,7 @@
 static int command_grant(Invocation *invocation, Error *error) {
         scoped_free char *path = NULL;
         json_auto_t *grant = NULL;
-        int r = lookup_path(invocation->operands[1], &path, error);
+        int r = far_path(SIDE_SERVER, invocation->operands[1], &path, error);
         if (r < 0)
                 return r;
         json_t *params = json_pack("{ss ss sb sb}", "sandbox", invocation->sandbox, "path", path, "writable",
@@ -15,13 +15,15 @@ static int command_grant(Invocation *invocation, Error *error) {
         if (r == 0)
                 say("Granted %s to %s, %s.", text_of(grant, "path"), invocation->sandbox,
                     access_words(json_get_bool(grant, "writable")));
+        else
+                far_explain_missing(error);
         return r;
 }
 
 static int command_revoke(Invocation *invocation, Error *error) {
         scoped_free char *path = NULL;
         json_auto_t *result = NULL;
-        int r = lookup_path(invocation->operands[1], &path, error);
+        int r = far_path(SIDE_SERVER, invocation->operands[1], &path, error);
         if (r == 0)
                 r = link_call(invocation->link, "grant.remove",
                               json_pack("{ss ss}", "sandbox", invocation->sandbox, "path", path), &result, error);

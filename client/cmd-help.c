@@ -16,7 +16,8 @@ void help_print_overview(void) {
         for (const CommandFamily *family = command_families; family->title; family++) {
                 printf("\n%s:\n", family->title);
                 for (const Command *command = family->commands; command->name; command++)
-                        printf("  %-12s %s\n", command->name, command->summary);
+                        if (!(command->flags & COMMAND_INTERNAL))
+                                printf("  %-12s %s\n", command->name, command->summary);
         }
         puts("\nOptions of every command:");
         print_options(global_options);

@@ -8,6 +8,7 @@
 #include "client/command.h"
 #include "client/notify/notify.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/units.h"
 
 static int greet(Link *link, json_t **greeting, Error *error) {
@@ -39,7 +40,8 @@ static bool check_daemon(Link *link, json_t *checks) {
         json_auto_t *greeting = NULL;
         Error error;
         if (greet(link, &greeting, &error) < 0) {
-                scoped_free char *hint = error.code == EACCES ? admission_hint()
+                scoped_free char *hint = remote_host()          ? xstrdup(error.hint)
+                                         : error.code == EACCES ? admission_hint()
                                          : error.code == ENOTCONN
                                                  ? xstrdup("Start sbxd with `sudo ./quickstart`. If it listens "
                                                            "elsewhere, name its socket with --socket or SBX_SOCKET.")

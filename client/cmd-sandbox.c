@@ -27,7 +27,8 @@ static int command_create(Invocation *invocation, Error *error) {
         if (r == 0)
                 r = settings_workspace(given, &workspace, error);
         if (r == 0 && workspace && !option_given(invocation, "no-project-file"))
-                r = project_add_settings(invocation->link, catalogue, workspace, settings, error);
+                r = project_add_settings(invocation->link, catalogue, catalogue_workspace_side(given), workspace,
+                                         settings, error);
         if (r < 0)
                 return r;
 

@@ -15,6 +15,7 @@
 #include "client/port/port.h"
 #include "client/power/power.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "client/snapshot/snapshot.h"
 #include "client/ui/ui.h"
 #include "proto/text.h"
@@ -43,16 +44,21 @@ const CommandFamily command_families[] = {
         { "Decisions", audit_commands },
         { "Snapshots and clones", snapshot_commands },
         { "Images and disks", image_commands },
+        { "A remote server", remote_commands },
         { "This host", host_commands },
         { "Help", help_commands },
         { 0 },
 };
 
 const Option global_options[] = {
+        { "host", 0, "[USER@]HOST",
+          "Before the command: use the sbxd of that machine, through ssh. Default: $SBX_HOST." },
         { "socket", 0, "PATH", "The socket of sbxd. Default: $SBX_SOCKET, else " DEFAULT_SOCKET_PATH "." },
         { "help", 'h', NULL, "Show help." },
         { 0 },
 };
+
+#define HOST_OPTION (&global_options[0])
 
 const Option json_options[] = {
         { "json", 0, NULL, "Print JSON." },
@@ -83,13 +89,13 @@ int command_find(const char *first, const char *second, const Command **command,
         return error_usage(error, hint, "unknown command '%s'", asked);
 }
 
-/* Looks for `name`, or if that is NULL for `letter`. */
+/* Looks for `name`, or if that is NULL for `letter`. The command's own come first: `secret set` has a --host. */
 static int option_find(const Command *command, const char *name, char letter, const Option **found, Error *error) {
         const char *names[CANDIDATES_MAX + 1] = { 0 };
         size_t count = 0;
 
-        for (size_t i = 0; i <= (command ? COMMAND_OPTION_TABLES : 0); i++)
-                for (const Option *option = i == 0 ? global_options : command->options[i - 1];
+        for (size_t i = command ? 0 : COMMAND_OPTION_TABLES; i <= COMMAND_OPTION_TABLES; i++)
+                for (const Option *option = i == COMMAND_OPTION_TABLES ? global_options : command->options[i];
                      option && option->name && count < CANDIDATES_MAX; option++) {
                         if (name ? streq(option->name, name) : option->letter == letter) {
                                 *found = option;
@@ -114,6 +120,10 @@ static int option_record(Invocation *invocation, const Option *option, const cha
                 return error_usage(error, NULL, "--%s needs a value: %s", option->name, option->value);
 
         GivenOption given = { option->name, attached || !option->value ? attached : *++*cursor };
+        if (option == HOST_OPTION) {
+                invocation->host = given.value;
+                return 0;
+        }
         GivenOption *slot = invocation->options;
         for (; slot->name; slot++)
                 if (!option->value && streq(slot->name, option->name))
@@ -198,6 +208,22 @@ static int check_operands(const Invocation *invocation, Error *error) {
         return 0;
 }
 
+static const char *variable(const char *name) {
+        const char *value = getenv(name);
+        return value && *value ? value : NULL;
+}
+
+/* An empty --host means this machine. */
+static int choose_sbxd(Invocation *invocation, Error *error) {
+        const char *host = invocation->host ? invocation->host : variable("SBX_HOST");
+        const char *socket =
+                option_given(invocation, "socket") ? option_value(invocation, "socket") : variable("SBX_SOCKET");
+        /* The dashboard runs commands in a process that has chosen already. */
+        int r = host && *host && !remote_host() ? remote_choose(host, socket, error) : 0;
+        invocation->socket = remote_host() ? remote_address() : socket ? socket : DEFAULT_SOCKET_PATH;
+        return r;
+}
+
 int invocation_parse(Invocation *invocation, char **words, Error *error) {
         size_t count = 0;
         for (; words[count]; count++)
@@ -212,10 +238,11 @@ int invocation_parse(Invocation *invocation, char **words, Error *error) {
         if (r < 0)
                 return r;
 
-        const char *given = option_value(invocation, "socket"), *inherited = getenv("SBX_SOCKET");
-        invocation->socket = given ? given : inherited && *inherited ? inherited : DEFAULT_SOCKET_PATH;
         if (option_given(invocation, "help"))
                 return 0;
+        r = choose_sbxd(invocation, error);
+        if (r < 0)
+                return r;
         if (!invocation->command && user_is_present() && isatty(STDOUT_FILENO))
                 invocation->command = ui_commands;
         return check_operands(invocation, error);

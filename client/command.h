@@ -27,6 +27,7 @@ typedef enum CommandFlags {
         COMMAND_NAMES_SANDBOX = 1 << 1, /* its first operand is a sandbox, or "." */
         COMMAND_TAKES_WORDS = 1 << 2,   /* a command for the guest may follow */
         COMMAND_GUEST_STATUS = 1 << 3,  /* exits with a session's status, so its own failure is 125 */
+        COMMAND_INTERNAL = 1 << 4,      /* sbxctl starts it, and help does not list it */
 } CommandFlags;
 
 #define COMMAND_OPTION_TABLES 6
@@ -56,8 +57,9 @@ struct Invocation {
         GivenOption *options; /* in the order given; a NULL name ends them */
         const char **operands;
         size_t n_operands;
-        char **words;  /* the guest's command, or NULL */
-        char *sandbox; /* with COMMAND_NAMES_SANDBOX, if one was named */
+        char **words;     /* the guest's command, or NULL */
+        char *sandbox;    /* with COMMAND_NAMES_SANDBOX, if one was named */
+        const char *host; /* as given; remote_host() has the one that counts */
         const char *socket;
         Link *link;
 };

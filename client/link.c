@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 
@@ -21,6 +22,12 @@ Link *link_new(const char *socket) {
         return link;
 }
 
+Link *link_adopt(int fd, const char *name) {
+        Link *link = link_new(name);
+        link->fd = fd;
+        return link;
+}
+
 void link_free(Link *link) {
         if (!link)
                 return;
@@ -29,9 +36,20 @@ void link_free(Link *link) {
         free(link);
 }
 
+static int connect_through_ssh(Link *link, Error *error) {
+        int fd = remote_connect(error);
+        if (fd < 0)
+                return fd;
+        link->fd = fd;
+        link->ssh_since = now_monotonic_ms();
+        return 0;
+}
+
 int link_connect(Link *link, Error *error) {
         if (link->fd >= 0)
                 return 0;
+        if (remote_host())
+                return connect_through_ssh(link, error);
 
         int fd = unix_connect(link->socket, error);
         if (fd == -EACCES || fd == -EPERM)
@@ -63,8 +81,14 @@ bool link_recover(Link *link, const Error *error) {
         return false;
 }
 
+bool link_was_dropped(const Link *link, Error *error) {
+        return link->ssh_since && remote_dropped(link->ssh_since, error);
+}
+
 static int link_lost(Link *link, Error *error) {
         link_close(link);
+        if (error && link_was_dropped(link, error))
+                return -ECONNRESET;
         return error_set(error, ECONNRESET, "Check that sbxd is running, then try again.",
                          "sbxd closed the connection");
 }

@@ -6,19 +6,24 @@
 #include "proto/rpc.h"
 
 typedef struct Link {
-        const char *socket;
+        const char *socket;     /* with --host, remote_address() */
         int fd;                 /* -1 while it is not connected */
         struct evbuffer *input; /* after session.attach, the first frames */
         json_int_t last_id;
         bool event_seen;
+        uint64_t ssh_since; /* when it was connected, if that was through SSH */
 } Link;
 
 Link *link_new(const char *socket);
+/* For another server of JSON-RPC, which messages call `name`. Takes over `fd`. */
+Link *link_adopt(int fd, const char *name);
 void link_free(Link *link);
 DEFINE_SCOPED(Link, link_free);
 
 int link_connect(Link *link, Error *error);
 void link_close(Link *link);
+/* For a connection that has closed: whether it went with the SSH link to a remote sbxd. Sets `error` only if so. */
+bool link_was_dropped(const Link *link, Error *error);
 /* After `error` from a call: whether sbxd went away and came back in time. If it did not, `error` stands. */
 bool link_recover(Link *link, const Error *error);
 

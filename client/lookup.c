@@ -5,6 +5,7 @@
 
 #include "client/command.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/limits.h"
 #include "proto/path.h"
 
@@ -35,12 +36,17 @@ bool workspace_is_copy(const json_t *sandbox) {
         return false;
 }
 
+Side workspace_side(const json_t *sandbox) {
+        return workspace_is_copy(sandbox) ? SIDE_CLIENT : SIDE_SERVER;
+}
+
 /* 0 for a sandbox that will not do. Of those that will, one that shares the folder comes before one with a copy, one
  * without agents is better for a shell, then one that is no clone, and then the one that is named after the folder. */
 static unsigned fitness(const json_t *sandbox, const char *folder, const char *agent, bool copied) {
         const json_t *agents = json_object_get(sandbox, "agents");
         if (json_get_bool(sandbox, "ephemeral") || !streq(json_get_string(sandbox, "workspace"), folder) ||
-            (agent && !texts_contain(agents, agent)) || (copied && !workspace_is_copy(sandbox)))
+            (agent && !texts_contain(agents, agent)) ||
+            ((copied || remote_host()) && copied != workspace_is_copy(sandbox)))
                 return 0;
         return (workspace_is_copy(sandbox) ? 0U : 8U) + (json_array_size(agents) == 0 ? 5U : 1U) +
                (json_get_string(sandbox, "cloned_from") ? 0U : 2U) +
@@ -75,8 +81,8 @@ int lookup_workspace(Link *link, const char *workspace, const char *agent, bool 
         if (r < 0)
                 return r;
         /* sbxd stores a workspace resolved. This only picks among what it has already accepted. */
-        scoped_free char *resolved = realpath(workspace, NULL);
-        return choose_by_workspace(sandboxes, resolved ? resolved : workspace, agent, copied, name, error);
+        scoped_free char *resolved = far_resolve(copied ? SIDE_CLIENT : SIDE_SERVER, workspace);
+        return choose_by_workspace(sandboxes, resolved, agent, copied, name, error);
 }
 
 int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error) {
@@ -91,7 +97,7 @@ int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error
         if (r == 0)
                 r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         while (r == 0 && !found && folder && folder[0]) {
-                r = choose_by_workspace(sandboxes, folder, NULL, false, &found, error);
+                r = choose_by_workspace(sandboxes, folder, NULL, remote_host() != NULL, &found, error);
                 *strrchr(folder, '/') = '\0';
         }
         if (r < 0)

@@ -81,9 +81,12 @@ void relay_take_frames(Relay *relay) {
 }
 
 void relay_read_frames(Relay *relay) {
-        if (link_receive(relay->stream, NULL) < 0)
+        if (link_receive(relay->stream, NULL) == 0)
+                relay_take_frames(relay);
+        else if ((relay->cut_off = link_was_dropped(relay->stream, &relay->error)))
+                end_with(relay, -ECONNRESET);
+        else
                 link_failed(relay, "it closed before the session ended");
-        relay_take_frames(relay);
 }
 
 /* A local command would end with SIGPIPE. This one could ignore that and write on for ever, so it is ended. */

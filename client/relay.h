@@ -33,7 +33,8 @@ typedef struct Relay {
 
         /* The end. After `ended` the rest of the output is still written; after `left` it is not. */
         bool interrupted, ended, left, goes_on;
-        int status; /* or a negative errno, with `error` */
+        bool cut_off; /* the SSH link dropped, which the session outlives */
+        int status;   /* or a negative errno, with `error` */
         Error error;
 } Relay;
 

@@ -8,6 +8,7 @@
 #include "client/catalogue/untrusted.h"
 #include "client/lookup.h"
 #include "client/print.h"
+#include "client/remote/far.h"
 #include "proto/limits.h"
 #include "proto/units.h"
 
@@ -112,9 +113,9 @@ static int parse_text_list(json_t *params, const char *key, const char *value, E
         return json_array_append_new(member(params, key, json_array), json_string(value));
 }
 
-static int parse_path(json_t *params, const char *key, const char *value, Error *error) {
+static int parse_workspace(json_t *params, const char *key, const char *value, Error *error) {
         scoped_free char *path = NULL;
-        int r = lookup_path(value, &path, error);
+        int r = far_path(json_get_bool(params, "copy") ? SIDE_CLIENT : SIDE_SERVER, value, &path, error);
         return r < 0 ? r : parse_text(params, key, path, error);
 }
 
@@ -127,7 +128,7 @@ static int parse_path_list(json_t *params, const char *key, const char *value, E
 static int mount_path(const char *value, char **path, Error *error) {
         size_t suffix = ends_with(value, ":ro") || ends_with(value, ":rw") ? strlen(":ro") : 0;
         scoped_free char *typed = must(strndup(value, strlen(value) - suffix));
-        return lookup_path(typed, path, error);
+        return far_path(SIDE_SERVER, typed, path, error);
 }
 
 static int parse_mount(json_t *params, const char *key, const char *value, Error *error) {
@@ -188,9 +189,8 @@ static const struct {
         const char *option, *key;
         SettingParser *parse;
 } parsers[] = {
-        { "workspace", "workspace", parse_path },
+        { "workspace", "workspace", parse_workspace },
         { "no-workspace", "no_workspace", parse_flag },
-        { "copy", "copy", parse_flag },
         { "copy-from", "copy_from", parse_path_list },
         { "no-copy-from", "remove_copies", parse_path_list },
         { "mount", "mounts", parse_mount },
@@ -247,6 +247,9 @@ static int parse_options(const Invocation *invocation, json_t *params, Error *er
 
         if (option_given(invocation, "copy") && option_given(invocation, "no-workspace"))
                 return error_usage(error, NULL, "--copy and --no-workspace contradict each other");
+        /* First, since it decides on which machine the workspace is. */
+        if (option_given(invocation, "copy"))
+                json_object_set_new(params, "copy", json_true());
 
         for (const GivenOption *given = invocation->options; given->name; given++)
                 for (size_t i = 0; i < N_ELEMENTS(parsers); i++) {

@@ -79,7 +79,7 @@ static bool is_granted(const json_t *sandbox, const char *folder) {
 
 int worktree_offer(Link *link, const json_t *sandbox, bool may_ask, Error *error) {
         const char *name = text_of(sandbox, "name"), *workspace = json_get_string(sandbox, "workspace");
-        scoped_free char *folder = workspace && !workspace_is_copy(sandbox) ? worktree_common_folder(workspace) : NULL;
+        scoped_free char *folder = workspace && !workspace_is_copy(sandbox) ? far_common_folder(workspace) : NULL;
         if (!folder || is_granted(sandbox, folder))
                 return 0;
 

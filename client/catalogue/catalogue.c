@@ -8,6 +8,7 @@
 #include "client/catalogue/profile.h"
 #include "client/copy/copy.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 #include "proto/path.h"
@@ -17,6 +18,8 @@ static int read_file(Link *link, const char *path, Acceptance **acceptance, Erro
         json_auto_t *catalogue = NULL;
         size_t size = 0;
         int r = file_read(path, LIMIT_SETTINGS_BYTES, &text, &size, error);
+        if (r == 0)
+                r = far_prepare_profiles(error);
         if (r == 0)
                 r = catalogue_parse(path, text, size, &catalogue, error);
         return r < 0 ? r : acceptance_look_up(link, path, text, size, catalogue, acceptance, error);
@@ -138,6 +141,7 @@ static int configure(Link *link, const json_t *catalogue, const char *method, co
         r = link_call(link, method, json_incref(params), sandbox, error);
         if (r == 0)
                 return 0;
+        far_explain_missing(error);
         if (!profile_blame(catalogue, error))
                 profile_blame(settings, error);
         explain_secret(catalogue, error);
@@ -158,6 +162,11 @@ static json_t *take_removals(json_t *settings) {
         return removals;
 }
 
+Side catalogue_workspace_side(const json_t *settings) {
+        bool copied = json_get_bool(settings, "copy") || (remote_host() && !json_get_string(settings, "workspace"));
+        return copied ? SIDE_CLIENT : SIDE_SERVER;
+}
+
 int catalogue_create(Link *link, const json_t *catalogue, const char *workspace, const json_t *settings,
                      json_t **sandbox, Error *error) {
         json_auto_t *merged = json_object();
@@ -165,6 +174,8 @@ int catalogue_create(Link *link, const json_t *catalogue, const char *workspace,
         profile_merge(merged, settings);
         json_decref(take_removals(merged));
         json_object_del(merged, "no_workspace");
+        if (workspace && catalogue_workspace_side(settings) == SIDE_CLIENT)
+                json_object_set_new(merged, "copy", json_true());
         if (workspace)
                 json_object_set_new(merged, "workspace", json_string(workspace));
         return configure(link, catalogue, "sandbox.create", merged, sandbox, error);

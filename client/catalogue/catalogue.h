@@ -10,12 +10,16 @@
 
 #include "client/catalogue/catalogue-file.h"
 #include "client/link.h"
+#include "client/remote/far.h"
 
 /* Without a file it is empty. If a sandbox could have written it, this asks the user at a terminal, and else fails. */
 int catalogue_load(Link *link, json_t **catalogue, Error *error);
 /* For `sbxctl accept`. `sha256` may be NULL. */
 int catalogue_accept(Link *link, const char *sha256, Error *error);
 
+/* Where a new sandbox's workspace is. SIDE_CLIENT means that it will be copied: for --copy, and with --host also if
+ * `settings` name no workspace. */
+Side catalogue_workspace_side(const json_t *settings);
 /* Makes a sandbox from the defaults, with `settings` over them. `workspace` may be NULL. */
 int catalogue_create(Link *link, const json_t *catalogue, const char *workspace, const json_t *settings,
                      json_t **sandbox, Error *error);

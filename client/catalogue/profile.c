@@ -82,9 +82,15 @@ static json_t *read_rule(const json_t *written, Error *error) {
         return json_deep_copy(written);
 }
 
+static const char *mount_home;
+
+void profile_set_mount_home(const char *home) {
+        mount_home = home;
+}
+
 static json_t *read_mount(const json_t *written, const char *folder, Error *error) {
         scoped_free char *typed = xstrdup(json_get_string(written, "path"));
-        const char *home = getenv("HOME");
+        const char *home = mount_home ? mount_home : getenv("HOME");
         bool writable = json_get_bool(written, "writable");
         if (!json_object_get(written, "writable") && (ends_with(typed, ":rw") || ends_with(typed, ":ro"))) {
                 writable = ends_with(typed, ":rw");

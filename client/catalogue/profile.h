@@ -15,6 +15,8 @@ int profile_read(const Settings *file, const char *place, const json_t *written,
                  Error *error);
 /* The same, for the text of a file that is one profile. */
 int profile_parse(const char *path, const char *text, size_t size, const char *folder, json_t **profile, Error *error);
+/* What `~` stands for in a mount from now on. It is borrowed. NULL, the default, means $HOME. */
+void profile_set_mount_home(const char *home);
 
 /* Adds to the list `origins` that `key`, or its entry of this name unless that is NULL, stands at `place` in `file`. */
 void profile_add_origin(json_t *origins, const Settings *file, const char *place, const char *key, const char *entry);

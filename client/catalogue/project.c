@@ -3,35 +3,35 @@
 #include "client/catalogue/acceptance.h"
 #include "client/catalogue/catalogue.h"
 #include "client/catalogue/profile.h"
-#include "client/catalogue/untrusted.h"
 #include "client/image/image.h"
+#include "client/lookup.h"
 #include "client/print.h"
-#include "proto/limits.h"
+#include "client/remote/remote.h"
 #include "proto/path.h"
 
-static char *resolve(const char *workspace) {
-        char *resolved = realpath(workspace, NULL);
-        return resolved ? resolved : xstrdup(workspace);
-}
-
-char *project_path(const char *workspace) {
-        scoped_free char *folder = resolve(workspace);
+char *project_path(Side side, const char *workspace) {
+        scoped_free char *folder = far_resolve(side, workspace);
         return path_absolute(folder, PROJECT_FILE);
 }
 
-static int read_file(Link *link, const char *workspace, Acceptance **file, Error *error) {
-        scoped_free char *folder = resolve(workspace), *path = project_path(workspace), *text = NULL;
+/* Leaves *file alone if there is none. */
+static int read_file(Link *link, Side side, const char *workspace, Acceptance **file, Error *error) {
+        scoped_free char *folder = far_resolve(side, workspace), *path = path_absolute(folder, PROJECT_FILE),
+                         *text = NULL;
         json_auto_t *profile = NULL;
         size_t size = 0;
-        int r = untrusted_read(folder, PROJECT_FILE, LIMIT_PROJECT_FILE_BYTES, &text, &size, error);
+        int r = far_read_project(side, folder, &text, &size, error);
+        if (r < 0 || !text)
+                return r;
+        r = far_prepare_profiles(error);
         if (r == 0)
                 r = profile_parse(path, text, size, folder, &profile, error);
         return r < 0 ? r : acceptance_look_up(link, path, text, size, profile, file, error);
 }
 
 /* Shows the file, and gives the names of the sandboxes that accepting it would change. */
-static int present(Link *link, const char *workspace, const Acceptance *file, json_t *names, Error *error) {
-        scoped_free char *folder = resolve(workspace);
+static int present(Link *link, Side side, const char *workspace, const Acceptance *file, json_t *names, Error *error) {
+        scoped_free char *folder = far_resolve(side, workspace);
         json_auto_t *sandboxes = NULL;
         int r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
         if (r < 0)
@@ -40,7 +40,8 @@ static int present(Link *link, const char *workspace, const Acceptance *file, js
         size_t i;
         json_t *sandbox;
         json_array_foreach(sandboxes, i, sandbox)
-                if (!json_get_bool(sandbox, "ephemeral") && streq(json_get_string(sandbox, "workspace"), folder))
+                if (!json_get_bool(sandbox, "ephemeral") && streq(json_get_string(sandbox, "workspace"), folder) &&
+                    (!remote_host() || workspace_side(sandbox) == side))
                         json_array_append(names, json_object_get(sandbox, "name"));
         scoped_free char *listed = texts_join(names, ", ");
         acceptance_show(file);
@@ -68,29 +69,31 @@ static int take_effect(Link *link, const json_t *catalogue, const Acceptance *fi
 }
 
 /* Returns 1 if the user has accepted it. */
-static int offer(Link *link, const json_t *catalogue, const char *workspace, const Acceptance *file, Error *error) {
+static int offer(Link *link, const json_t *catalogue, Side side, const char *workspace, const Acceptance *file,
+                 Error *error) {
         if (user_is_present()) {
                 json_auto_t *names = json_array();
-                int r = present(link, workspace, file, names, error);
+                int r = present(link, side, workspace, file, names, error);
                 if (r < 0)
                         return r;
                 if (ask(false, "Accept these settings?"))
                         return (r = take_effect(link, catalogue, file, names, error)) < 0 ? r : 1;
         }
         scoped_free char *quoted = shell_quote(file->path);
-        say("%s has no effect, since %s. To review it: sbxctl accept %s", file->path,
-            file->earlier ? "it has changed since you accepted it" : "you have not accepted it", quoted);
+        say("%s has no effect, since %s. To review it: sbxctl accept %s%s", file->path,
+            file->earlier ? "it has changed since you accepted it" : "you have not accepted it",
+            remote_host() && side == SIDE_SERVER ? "--on-server " : "", quoted);
         return 0;
 }
 
 /* Otherwise a sandbox could lift them for the next one, by changing or deleting the file. */
-static int add_earlier_restrictions(Link *link, const char *workspace, json_t *settings, Error *error) {
+static int add_earlier_restrictions(Link *link, Side side, const char *workspace, json_t *settings, Error *error) {
         static const struct {
                 const char *key;
                 bool value;
         } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true } };
 
-        scoped_free char *path = project_path(workspace);
+        scoped_free char *path = project_path(side, workspace);
         json_auto_t *record = NULL;
         int r = text_is_utf8(path) ? link_call(link, "acceptance.get", json_pack("{ss}", "path", path), &record, error)
                                    : 0;
@@ -112,37 +115,40 @@ static int add_earlier_restrictions(Link *link, const char *workspace, json_t *s
         return r;
 }
 
-int project_add_settings(Link *link, const json_t *catalogue, const char *workspace, json_t *settings, Error *error) {
-        if (!untrusted_exists(workspace, PROJECT_FILE))
-                return add_earlier_restrictions(link, workspace, settings, error);
-
+int project_add_settings(Link *link, const json_t *catalogue, Side side, const char *workspace, json_t *settings,
+                         Error *error) {
         scoped(acceptance_free) Acceptance *file = NULL;
-        int r = read_file(link, workspace, &file, error);
+        int r = read_file(link, side, workspace, &file, error);
         if (r < 0)
                 return r;
-        r = file->accepted ? 1 : offer(link, catalogue, workspace, file, error);
-        if (r > 0)
+        r = !file ? 0 : file->accepted ? 1 : offer(link, catalogue, side, workspace, file, error);
+        if (file && r > 0)
                 profile_merge(settings, file->settings);
-        return r != 0 ? r : add_earlier_restrictions(link, workspace, settings, error);
+        return r != 0 ? r : add_earlier_restrictions(link, side, workspace, settings, error);
 }
 
-int project_offer(Link *link, const json_t *catalogue, const char *workspace, Error *error) {
+int project_offer(Link *link, const json_t *catalogue, Side side, const char *workspace, Error *error) {
         scoped(acceptance_free) Acceptance *file = NULL;
-        if (!untrusted_exists(workspace, PROJECT_FILE))
-                return 0;
-        if (read_file(link, workspace, &file, error) < 0) {
+        if (read_file(link, side, workspace, &file, error) < 0) {
                 say_error(error);
                 say("Going on without " PROJECT_FILE ".");
                 return 0;
         }
-        return file->accepted ? 0 : offer(link, catalogue, workspace, file, error);
+        return !file || file->accepted ? 0 : offer(link, catalogue, side, workspace, file, error);
 }
 
-int project_accept(Link *link, const json_t *catalogue, const char *workspace, const char *sha256, Error *error) {
+int project_accept(Link *link, const json_t *catalogue, Side side, const char *workspace, const char *sha256,
+                   Error *error) {
         scoped(acceptance_free) Acceptance *file = NULL;
         json_auto_t *names = json_array();
-        int r = read_file(link, workspace, &file, error);
-        if (r < 0 || (r = present(link, workspace, file, names, error)) < 0)
+        int r = read_file(link, side, workspace, &file, error);
+        if (r < 0)
+                return r;
+        if (!file) {
+                scoped_free char *path = project_path(side, workspace);
+                return error_system(error, ENOENT, "cannot open %s", path);
+        }
+        if ((r = present(link, side, workspace, file, names, error)) < 0)
                 return r;
         r = acceptance_obtain(file, sha256, error);
         return r < 0 ? r : take_effect(link, catalogue, file, names, error);

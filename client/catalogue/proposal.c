@@ -3,9 +3,7 @@
 #include <string.h>
 
 #include "client/catalogue/profile.h"
-#include "client/catalogue/survey.h"
 #include "client/print.h"
-#include "client/worktree.h"
 
 /* Whether the user has already said yes or no to this entry; for a tool, in any version. */
 static bool is_decided(const json_t *chosen, const char *key, const char *entry) {
@@ -34,9 +32,8 @@ static void propose(const json_t *finding, const json_t *chosen, json_t *proposa
                 json_array_append_new(lines, json_sprintf("  %-36s for %s", words, text_of(finding, "source")));
 }
 
-json_t *proposal_ask(const char *workspace, const json_t *chosen) {
-        scoped_free char *common = worktree_common_folder(workspace);
-        json_auto_t *findings = survey_project(workspace, common), *lines = json_array();
+json_t *proposal_ask(Side side, const char *workspace, const json_t *chosen) {
+        json_auto_t *findings = far_survey(side, workspace), *lines = json_array();
         json_auto_t *proposal = json_pack("{s[] s[]}", "tools", "allow");
         for (size_t i = 0; i < json_array_size(findings); i++)
                 propose(json_array_get(findings, i), chosen, proposal, lines);

@@ -154,7 +154,9 @@ static int take_turn(GuestScript *script, Error *error) {
                 evbuffer_drain(script->unsent, (size_t)MAX(n, 0));
         }
         if ((ready.revents & ~POLLOUT) && link_receive(script->stream, error) < 0)
-                return error_set(error, ECONNRESET, "Try again.", "the link to the sandbox broke");
+                return link_was_dropped(script->stream, error)
+                               ? -ECONNRESET
+                               : error_set(error, ECONNRESET, "Try again.", "the link to the sandbox broke");
         return 0;
 }
 

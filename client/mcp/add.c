@@ -18,21 +18,9 @@ static bool is_file(const char *path) {
 }
 
 int program_resolve(json_t *command, Error *error) {
-        const char *name = json_string_value(json_array_get(command, 0));
-        if (*name == '/')
-                return is_file(name) && access(name, X_OK) == 0
-                               ? 0
-                               : error_set(error, ENOENT, NULL, "%s is not a program", name);
-
-        scoped_free char *folders = xstrdup(getenv("PATH") ? getenv("PATH") : "");
-        char *rest;
-        for (const char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest)) {
-                scoped_free char *path = xasprintf("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
-                if (*folder == '/' && text_is_utf8(path) && is_file(path) && access(path, X_OK) == 0)
-                        return json_array_set_new(command, 0, json_string(path));
-        }
-        return error_set(error, ENOENT, "Install it, or give its full path.", "there is no program %s on your PATH",
-                         name);
+        scoped_free char *path = NULL;
+        int r = far_find_program(json_string_value(json_array_get(command, 0)), &path, error);
+        return r < 0 ? r : json_array_set_new(command, 0, json_string(path));
 }
 
 static bool names_a_path(const char *word, bool is_program) {
@@ -47,7 +35,7 @@ static int command_read(char **words, json_t *params, Error *error) {
         json_object_set_new(params, "command", command);
         for (char **word = words; *word; word++) {
                 scoped_free char *path = NULL;
-                int r = names_a_path(*word, word == words) ? lookup_path(*word, &path, error) : 0;
+                int r = names_a_path(*word, word == words) ? far_path(SIDE_SERVER, *word, &path, error) : 0;
                 if (r < 0)
                         return r;
                 json_array_append_new(command, json_string(path ? path : *word));

@@ -6,6 +6,7 @@
 #include "client/port/port.h"
 #include "client/port/ssh.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 
 void ports_tabulate(const json_t *ports, json_t *table) {
         size_t i;
@@ -19,10 +20,31 @@ void ports_tabulate(const json_t *ports, json_t *table) {
         }
 }
 
+/* sbxd does not know which machine listens on a remote port, or whether that could. */
+static int note_where_they_are(const char *sandbox, json_t *ports, Error *error) {
+        json_auto_t *ours = NULL;
+        int r = remote_call("port.list", NULL, &ours, error);
+        size_t i, j;
+        json_t *port, *own;
+        json_array_foreach(ports, i, port) {
+                bool remote = json_get_bool(port, "remote");
+                const char *note = remote ? "not on this machine: add it again" : "on the server, not on this machine";
+                json_array_foreach(ours, j, own)
+                        if (remote && streq(text_of(own, "sandbox"), sandbox) &&
+                            json_get_uint(own, "host_port") == json_get_uint(port, "host_port"))
+                                note = json_get_string(own, "problem");
+                if (note && !json_get_string(port, "problem"))
+                        json_object_set_new(port, "problem", json_string(note));
+        }
+        return r;
+}
+
 static int ports_list(const Invocation *invocation, Error *error) {
         json_auto_t *ports = NULL, *table = json_array();
         int r = link_call(invocation->link, "port.list", json_pack("{ss}", "sandbox", invocation->sandbox), &ports,
                           error);
+        if (r == 0 && remote_host())
+                r = note_where_they_are(invocation->sandbox, ports, error);
         if (r < 0)
                 return r;
         if (option_given(invocation, "json")) {
@@ -54,6 +76,8 @@ static int pair_parse(const char *text, int *host_port, int *port, Error *error)
 
 /* Takes over `params`. */
 static int port_add_here(const Invocation *invocation, json_t *params, json_t **port, Error *error) {
+        if (remote_host())
+                return remote_call("port.add", params, port, error);
         return link_call(invocation->link, "port.add", params, port, error);
 }
 
@@ -81,7 +105,13 @@ static int port_publish(const Invocation *invocation, int host_port, int guest_p
 static int port_unpublish(const Invocation *invocation, int host_port, Error *error) {
         json_auto_t *port = NULL;
         int r = link_call(invocation->link, "port.remove",
-                          json_pack("{ss si}", "sandbox", invocation->sandbox, "host_port", host_port), &port, error);
+                          json_pack("{ss si sb}", "sandbox", invocation->sandbox, "host_port", host_port, "remote",
+                                    remote_host() != NULL),
+                          &port, error);
+        if (r == 0 && remote_host() && json_get_bool(port, "remote"))
+                r = remote_call("port.forget",
+                                json_pack("{ss si}", "sandbox", invocation->sandbox, "host_port", host_port), NULL,
+                                error);
         if (r < 0)
                 return r;
         if (option_given(invocation, "json"))

@@ -8,6 +8,7 @@
 #include "client/lookup.h"
 #include "client/port/ssh.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -56,13 +57,15 @@ static int proxy_command(const Invocation *invocation, const char *keys, char **
         scoped_free char *program = own_program_path(), *socket = NULL;
         if (!program)
                 return error_system(error, errno, "cannot find the path of sbxctl");
-        int r = lookup_path(invocation->socket, &socket, error);
+        int r = remote_host() ? 0 : lookup_path(invocation->socket, &socket, error);
         if (r < 0)
                 return r;
 
-        const char *const words[] = { program, "ssh-proxy", "--socket", socket, "--keys", keys };
+        scoped_free char *host = xasprintf("--host=%s", remote_host() ? remote_host() : "");
+        const char *path = remote_host() ? remote_socket() : socket;
+        const char *const words[] = { program, "ssh-proxy", host, "--keys", keys, path ? "--socket" : NULL, path };
         json_auto_t *quoted = json_array();
-        for (size_t i = 0; i < N_ELEMENTS(words); i++) {
+        for (size_t i = 0; i < N_ELEMENTS(words) && words[i]; i++) {
                 r = check_spellable(words[i], error);
                 if (r < 0)
                         return r;

@@ -79,5 +79,7 @@ int command_ssh_proxy(Invocation *invocation, Error *error) {
         if (r < 0)
                 return r;
         r = stream_join(link, STDIN_FILENO, STDOUT_FILENO, error);
+        if (r == -ENOTCONN && link_was_dropped(link, error))
+                return -ECONNRESET;
         return r == -EPIPE ? 0 : r; /* ssh does not wait for the server's last words */
 }

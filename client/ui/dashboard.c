@@ -7,6 +7,7 @@
 
 #include "client/lookup.h"
 #include "client/power/power.h"
+#include "client/remote/remote.h"
 #include "client/ui/views.h"
 #include "proto/portable.h"
 
@@ -207,7 +208,8 @@ static void select_this_folder(Feed *feed) {
         if (lookup_path(".", &here, NULL) < 0)
                 return;
         json_array_foreach(feed->sandboxes, i, sandbox)
-                if (streq(json_get_string(sandbox, "workspace"), here))
+                if (streq(json_get_string(sandbox, "workspace"), here) &&
+                    (!remote_host() || workspace_is_copy(sandbox)))
                         feed_select(feed, json_get_string(sandbox, "name"));
 }
 

@@ -4,6 +4,7 @@
 #include "client/catalogue/profile.h"
 #include "client/lookup.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 #include "client/ui/form.h"
 #include "proto/limits.h"
 #include "proto/rule.h"
@@ -84,13 +85,17 @@ static int read_secret(const Form *form, const Field *field, const char *value, 
 
 static int read_workspace(const Form *form, const Field *field, const char *value, json_t *settings, Error *error) {
         scoped_free char *path = NULL;
+        /* The current folder, and whatever is named from it, is on this machine, and reaches a server as a copy. */
+        bool copied = remote_host() && (!field->touched || (*value != '/' && *value != '~'));
         if (!field->touched)
                 path = xstrdup(json_get_string(form->baseline, "workspace"));
-        else if (*value && lookup_path(value, &path, error) < 0)
+        else if (*value && far_path(copied ? SIDE_CLIENT : SIDE_SERVER, value, &path, error) < 0)
                 return -EINVAL;
 
         if (form_sandbox(form) && streq(path, json_get_string(form->baseline, "workspace")))
                 return 0;
+        if (path && copied)
+                json_object_set_new(settings, "copy", json_true());
         return path ? json_object_set_new(settings, "workspace", json_string(path))
                     : json_object_set_new(settings, "no_workspace", json_true());
 }
@@ -100,7 +105,7 @@ static int read_mount(const Form *form, const Field *field, const char *value, j
         scoped_free char *typed = must(strndup(value, strlen(value) - suffix)), *path = NULL;
         if (!*value)
                 return 0;
-        if (lookup_path(typed, &path, error) < 0)
+        if (far_path(SIDE_SERVER, typed, &path, error) < 0)
                 return -EINVAL;
         return append(settings, field->key, json_pack("{ss sb}", "path", path, "writable", ends_with(value, ":rw")));
 }

@@ -6,6 +6,7 @@
 
 #include "client/catalogue/profile.h"
 #include "client/print.h"
+#include "client/remote/remote.h"
 
 #define MOUNT_NOTE "PATH is read-only, and PATH:rw is writable. Empty a line to take its folder away."
 #define RULE_NOTE "A host, host:port, *.domain, or a preset such as @npm. Empty a line to take its rule away."
@@ -122,7 +123,8 @@ static void add_fields(Form *form) {
         add_tools(form);
         add_secrets(form);
         add(form, STEP_FOLDERS, "workspace", FIELD_TEXT, "Workspace",
-            "The writable folder where commands start. If it is empty, there is none.");
+            remote_host() ? "As offered, or relative: a folder here, to copy. With / or ~/: one of the server."
+                          : "The writable folder where commands start. If it is empty, there is none.");
         add(form, STEP_NETWORK, "ask", FIELD_BOX, "Ask", "Hold a connection that no rule allows, and ask you.");
         add(form, STEP_NETWORK, "offline", FIELD_BOX, "Offline", "No network, whatever its rules and secrets say.");
         add(form, STEP_SIZE, "cpus", FIELD_TEXT, "Processors", "A whole number.");

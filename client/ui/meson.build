@@ -20,4 +20,4 @@ client_sources += ui_parts + files('actions.c',
 client_dependencies += dependency('ncursesw')
 
 unit_tests += [['dashboard', [client_parts, catalogue_parts,
-                              declare_dependency(sources: [ui_parts, files('../link.c', '../lookup.c', '../print.c')])]]]
+                              link_parts, declare_dependency(sources: ui_parts)]]]

@@ -35,7 +35,8 @@ static void add_folders(const Form *form, Page *page) {
 
         const json_t *source =
                 json_object_get(read, "workspace") || json_object_get(read, "no_workspace") ? read : form->baseline;
-        add_row(page, "Workspace", STYLE_WARNING, text_of(source, "workspace"), "none");
+        add_row(page, json_get_bool(read, "copy") ? "A copy of" : "Workspace", STYLE_WARNING,
+                text_of(source, "workspace"), "none");
         size_t i;
         json_t *mount;
         json_array_foreach(json_object_get(read, "mounts"), i, mount) {

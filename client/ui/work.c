@@ -4,6 +4,7 @@
 #include "client/catalogue/profile.h"
 #include "client/catalogue/project.h"
 #include "client/command.h"
+#include "client/copy/copy.h"
 #include "client/describe.h"
 #include "client/image/image.h"
 #include "client/lookup.h"
@@ -64,9 +65,10 @@ int work_attach(Link *link, const json_t *params, json_t **result, Error *error)
 
         const char *session = session_to_return_to(sandbox);
         const char *agent = json_string_value(json_array_get(json_object_get(sandbox, "agents"), 0));
-        const char *const shell[] = { "--socket", socket, "run", "--name", name, "--", "bash", "--login", NULL };
-        const char *const again[] = { "--socket", socket, "attach", name, session, NULL };
-        const char *const anew[] = { "--socket", socket, "run", "--name", name, agent, NULL };
+        const char *const shell[] = { "--host=", "--socket", socket, "run",     "--name",
+                                      name,      "--",       "bash", "--login", NULL };
+        const char *const again[] = { "--host=", "--socket", socket, "attach", name, session, NULL };
+        const char *const anew[] = { "--host=", "--socket", socket, "run", "--name", name, agent, NULL };
         return run_command(json_get_bool(params, "shell") ? shell : session ? again : anew, result, error);
 }
 
@@ -103,7 +105,9 @@ static int create(Link *link, const json_t *catalogue, const json_t *plan, json_
         const json_t *given = json_object_get(plan, "settings");
         const char *workspace = json_get_string(given, "workspace"), *profile = json_get_string(plan, "profile");
         json_auto_t *settings = json_object();
-        int r = workspace ? project_add_settings(link, catalogue, workspace, settings, error) : 0;
+        int r = workspace ? project_add_settings(link, catalogue, catalogue_workspace_side(given), workspace, settings,
+                                                 error)
+                          : 0;
         if (r > 0)
                 say("Added the settings of the " PROJECT_FILE " that you accepted for %s.", workspace);
         if (r >= 0 && profile)
@@ -113,6 +117,8 @@ static int create(Link *link, const json_t *catalogue, const json_t *plan, json_
 
         profile_merge(settings, given);
         r = catalogue_create(link, catalogue, workspace, settings, sandbox, error);
+        if (r == 0)
+                r = copies_send(link, *sandbox, true, error);
         return r < 0 ? r : worktree_offer(link, *sandbox, false, error);
 }
 
@@ -149,7 +155,9 @@ int work_save(Link *link, const json_t *params, json_t **result, Error *error) {
                 return create(link, catalogue, params, result, error);
 
         r = catalogue_set(link, catalogue, name, json_object_get(params, "settings"), result, error);
-        if (r == 0)
-                image_mention_change(*result);
-        return r;
+        if (r < 0)
+                return r;
+        image_mention_change(*result);
+        return json_get_bool(json_object_get(params, "settings"), "copy") ? copies_send(link, *result, false, error)
+                                                                          : 0;
 }

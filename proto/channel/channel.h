@@ -33,12 +33,16 @@ typedef struct ChannelSpec {
         void (*opened)(Channel *channel, struct bufferevent *stream, json_t *header, void *userdata);
         /* At most once, before or after `ready`, and before any stream hears of it. */
         void (*closed)(Channel *channel, const Error *why, void *userdata);
+        /* For a host whose socket is new and loses nothing, as over SSH: it greets once, without padding. */
+        bool lossless;
 } ChannelSpec;
 
 /* Takes over `fd`. `spec` must outlive the channel. */
 Channel *channel_new(struct event_base *base, int fd, ChannelRole role, const ChannelSpec *spec, void *userdata);
 /* Does not call `closed`. Streams stay with their owners, who get BEV_EVENT_ERROR from the loop. Accepts NULL. */
 void channel_free(Channel *channel);
+/* Tells a slow link from a dead one. */
+uint64_t channel_bytes_received(const Channel *channel);
 
 /* A stream is a bufferevent with deferred callbacks. Set those and enable EV_READ, as for a socket.
  *

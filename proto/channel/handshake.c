@@ -56,6 +56,10 @@ void handshake_begin(Channel *channel) {
 int handshake_host_timer(Channel *channel, Error *error) {
         if (channel->state == STATE_GREETED)
                 return error_set(error, ETIMEDOUT, NULL, "the guest did not finish the handshake");
+        if (channel->spec->lossless) {
+                greet(channel, STEP_HELLO, GUEST_PROTOCOL_VERSION);
+                return 0;
+        }
         if (evbuffer_get_length(channel->output) == 0) {
                 pad(channel);
                 greet(channel, STEP_HELLO, GUEST_PROTOCOL_VERSION);

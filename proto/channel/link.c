@@ -164,8 +164,13 @@ static bool read_some(Channel *channel) {
                 if (n <= 0)
                         return channel->input_used > before || (n < 0 && (errno == EAGAIN || errno == EINTR));
                 channel->input_used += (size_t)n;
+                channel->received += (size_t)n;
         }
         return true;
+}
+
+uint64_t channel_bytes_received(const Channel *channel) {
+        return channel->received;
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *userdata) {

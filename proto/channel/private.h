@@ -53,6 +53,7 @@ struct Channel {
         size_t input_used;
 
         uint8_t nonce[NONCE_BYTES];
+        uint64_t received;
         size_t skipped; /* bytes that came before the end of the handshake */
 
         Stream *control;
