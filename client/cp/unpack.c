@@ -8,11 +8,13 @@
 #include "client/copy/review.h"
 #include "proto/io.h"
 #include "proto/limits.h"
+#include "proto/units.h"
 
 typedef struct Reader {
         const Unpack *unpack;
         struct archive *archive;
-        Error failure; /* of the source of the bytes */
+        size_t name_bytes; /* the landing keeps them all in memory */
+        Error failure;     /* of the source of the bytes */
 } Reader;
 
 DEFINE_SCOPED(struct archive, archive_read_free);
@@ -88,6 +90,11 @@ static int take_below(Reader *reader, struct archive_entry *entry, Error *error)
         if (type == AE_IFDIR && ends_with(below, "/"))
                 below[strlen(below) - 1] = '\0';
         scoped_free char *path = xasprintf("%s%s%s", unpack->name, unpack->name[0] ? "/" : "", below);
+
+        reader->name_bytes += strlen(path);
+        if (reader->name_bytes > LIMIT_CP_NAME_BYTES)
+                return error_set(error, E2BIG, "Copy it in parts.", "its paths are over %s in all",
+                                 size_format(LIMIT_CP_NAME_BYTES).text);
 
         if (type == AE_IFREG)
                 return take_file(reader, entry, path, error);
