@@ -66,9 +66,11 @@ static int plan_tree(Job *job, Part *part, Error *error) {
                                 is_objected_to(job, copy, change);
                 if (!part->held[i])
                         r = merge_decide(copy->returned, part->landing, copy->path, change, &part->outcomes[i], error);
-                if (part->outcomes[i].conflict && job->conflicts++ < LINES_SHOWN)
-                        say("Conflict: %s/%s: %s.", copy->path, change->path, part->outcomes[i].conflict);
         }
+        merge_follow_respellings(&copy->changes, part->outcomes);
+        for (size_t i = 0; i < copy->changes.count; i++)
+                if (part->outcomes[i].conflict && job->conflicts++ < LINES_SHOWN)
+                        say("Conflict: %s/%s: %s.", copy->path, copy->changes.at[i].path, part->outcomes[i].conflict);
         return r;
 }
 

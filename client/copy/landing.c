@@ -146,7 +146,9 @@ int landing_look(const Landing *landing, const char *path, size_t max, Present *
                 return 0;
         }
 
-        Present present = { .mode = status.st_mode, .size = (size_t)status.st_size };
+        Present present = { .mode = status.st_mode,
+                            .size = (size_t)status.st_size,
+                            .inode = { status.st_dev, status.st_ino, status.st_nlink } };
         if (r == 0 && S_ISLNK(present.mode)) {
                 present.data = xcalloc(LIMIT_PATH_BYTES + 1, 1);
                 r = readlinkat(parent, last_name(path), present.data, LIMIT_PATH_BYTES) < 0 ? -errno : 0;

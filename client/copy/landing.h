@@ -15,10 +15,17 @@ int landing_open_at(int folder, const char *path, const char *target, Landing **
 void landing_free(Landing *landing);
 DEFINE_SCOPED(Landing, landing_free);
 
+typedef struct Inode {
+        dev_t device;
+        ino_t number;
+        nlink_t links; /* 0 if nothing is there */
+} Inode;
+
 typedef struct Present {
         mode_t mode; /* 0 if nothing is there */
         char *data;  /* a file's content or a symlink's target; NULL for anything else, and if it is too large */
         size_t size;
+        Inode inode;
 } Present;
 
 /* What is at `path` now. The caller frees the data. */

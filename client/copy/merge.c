@@ -3,6 +3,7 @@
 #include "client/copy/merge.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -76,7 +77,9 @@ int merge_decide(const Returned *returned, const Landing *landing, const char *f
         if (r < 0 || (r = identify(folder, change->path, &present, &here, error)) < 0)
                 return r;
 
-        *outcome = (Outcome){ .version = change->after, .kept_mode = S_ISREG(present.mode) ? present.mode & 0777 : 0 };
+        *outcome = (Outcome){ .version = change->after,
+                              .kept_mode = S_ISREG(present.mode) ? present.mode & 0777 : 0,
+                              .inode = present.inode };
         /* The user may have merged a branch that `apply --branch` made. */
         Version saved = version_in(returned->objects, &returned->saved, change->path);
         if (saved.mode && same_content(&here, &saved) && !same_content(&here, &before))
@@ -94,6 +97,40 @@ int merge_decide(const Returned *returned, const Landing *landing, const char *f
                 outcome->version.mode = here.mode;
         outcome->needed = !same_content(&here, &outcome->version) || here.mode != outcome->version.mode;
         return 0;
+}
+
+typedef struct Entry {
+        Inode inode;
+        const char *path;
+} Entry;
+
+/* Two paths are one entry of a folder if they lead to a file that has no other. Hard links leave only the spelling. */
+static int entry_compare(const void *first, const void *second) {
+        const Entry *a = first, *b = second;
+        if (a->inode.device != b->inode.device)
+                return a->inode.device < b->inode.device ? -1 : 1;
+        if (a->inode.number != b->inode.number)
+                return a->inode.number < b->inode.number ? -1 : 1;
+        return a->inode.links == 1 && b->inode.links == 1 ? 0 : strcasecmp(a->path, b->path);
+}
+
+void merge_follow_respellings(const Changes *changes, Outcome *outcomes) {
+        scoped_free Entry *removed = xcalloc(changes->count, sizeof(Entry));
+        size_t count = 0;
+        for (size_t i = 0; i < changes->count; i++)
+                if (outcomes[i].needed && !outcomes[i].conflict && !outcomes[i].version.mode)
+                        removed[count++] = (Entry){ outcomes[i].inode, changes->at[i].path };
+        qsort(removed, count, sizeof(Entry), entry_compare);
+
+        for (size_t i = 0; i < changes->count; i++) {
+                const Change *change = &changes->at[i];
+                Entry entry = { outcomes[i].inode, change->path };
+                if (!change->before.mode && change->after.mode != GIT_FILEMODE_COMMIT && entry.inode.links > 0 &&
+                    bsearch(&entry, removed, count, sizeof(Entry), entry_compare))
+                        outcomes[i] = (Outcome){ .needed = true,
+                                                 .version = change->after,
+                                                 .kept_mode = outcomes[i].kept_mode };
+        }
 }
 
 /* Whoever could read the file may run it. */

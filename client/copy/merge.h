@@ -10,11 +10,15 @@ typedef struct Outcome {
         bool needed, merged;  /* without `needed`, the host has it already */
         Version version;      /* to write, from the returned objects; a mode of 0 removes the file */
         mode_t kept_mode;     /* of a file that is replaced, or 0 */
+        Inode inode;          /* of what the host has */
 } Outcome;
 
 /* Only reads the folder, which is the landing's target. */
 int merge_decide(const Returned *returned, const Landing *landing, const char *folder, const Change *change,
                  Outcome *outcome, Error *error);
+/* Where the file system ignores case, a rename to another spelling finds its file under the new name already, and would
+ * only remove it. Call this with the outcomes of all changes. */
+void merge_follow_respellings(const Changes *changes, Outcome *outcomes);
 /* Adds a needed outcome to the landing. *bytes counts what is written, against a limit. */
 int merge_stage(const Returned *returned, Landing *landing, const char *path, const Outcome *outcome, uint64_t *bytes,
                 Error *error);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "client/copy/git-settings.h"
-#include "client/copy/landing.h"
+#include "client/copy/merge.h"
 #include "client/copy/review.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -219,6 +219,23 @@ static void a_landing_that_fails_changes_nothing(void **state) {
         }
 }
 
+/* A hard link stands in for a file system that ignores case. */
+static void a_rename_to_another_case_is_not_taken_for_done(void **state) {
+        git_oid old = blob("old"), before = TREE(old, "100644 README"),
+                after = TREE(old, "100644 other", "100644 readme");
+        Outcome outcomes[3];
+        assert_int_equal(file_replace("target/README", "old", 3, 0644, NULL), 0);
+        assert_int_equal(link("target/README", "target/readme") | link("target/README", "target/other"), 0);
+        assert_int_equal(compare_trees(returned->objects, &before, &after, &changes, &error), 0);
+        assert_int_equal(changes.count, N_ELEMENTS(outcomes));
+        for (size_t i = 0; i < N_ELEMENTS(outcomes); i++)
+                assert_int_equal(merge_decide(returned, landing, "target", &changes.at[i], &outcomes[i], &error), 0);
+
+        merge_follow_respellings(&changes, outcomes);
+        for (size_t i = 0; i < N_ELEMENTS(outcomes); i++)
+                assert_true(!outcomes[i].conflict && outcomes[i].needed == !streq(changes.at[i].path, "other"));
+}
+
 static void a_remote_loses_its_credentials(void **state) {
         static const char *const cases[][2] = {
                 { "https://me:word@host.test/a.git", "https://host.test/a.git" },
@@ -249,6 +266,7 @@ int main(void) {
                 TEST(what_the_host_would_run_or_follow_is_held_back),
                 TEST(nothing_lands_through_a_symlink),
                 TEST(a_landing_that_fails_changes_nothing),
+                TEST(a_rename_to_another_case_is_not_taken_for_done),
                 TEST(a_remote_loses_its_credentials),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
