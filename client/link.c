@@ -56,6 +56,11 @@ int link_connect(Link *link, Error *error) {
                 return error_set(error, EACCES,
                                  "Ask an administrator to add you to the group sbx. `sbxctl doctor` says more.",
                                  "you may not use the socket of sbxd, %s", link->socket);
+#ifdef __APPLE__
+        if (fd == -ENOENT || fd == -ECONNREFUSED)
+                return error_set(error, EOPNOTSUPP, "Name a server with --host or SBX_HOST.",
+                                 "sbxd needs Linux, and nothing answers at %s", link->socket);
+#endif
         if (fd == -ENOENT || fd == -ECONNREFUSED)
                 return error_set(error, ENOTCONN, "Start sbxd, or name its socket with --socket or SBX_SOCKET.",
                                  "cannot reach sbxd at %s: %s", link->socket, strerror(-fd));

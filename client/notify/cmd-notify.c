@@ -16,8 +16,8 @@ static int command_notify(Invocation *invocation, Error *error) {
 const Command notify_commands[] = {
         { "notify", command_notify, "", 0, 0, 0, { 0 },
           "Show each request on the desktop, with buttons to answer it.",
-          "It runs until it is stopped, usually as the user service sbx-notify. Dismissing a prompt answers nothing.\n"
-          "`sbxctl doctor --notify` sends a test prompt." },
+          "It runs until it is stopped, usually as the user service sbx-notify or the launchd agent sbx.notify.\n"
+          "Dismissing a prompt answers nothing. `sbxctl doctor --notify` sends a test prompt." },
         { 0 },
 };
 /* clang-format on */

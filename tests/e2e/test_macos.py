@@ -32,7 +32,7 @@ sys.exit(status)
 """
 # Those of launchd.plist(5) that the agent may use.
 PLIST_KEYS = {"Label": str, "ProgramArguments": list, "EnvironmentVariables": dict, "LimitLoadToSessionType": str,
-              "ProcessType": str, "RunAtLoad": bool, "KeepAlive": bool, "ThrottleInterval": int}
+              "ProcessType": str, "RunAtLoad": bool, "KeepAlive": bool}
 
 
 def new_folder():
@@ -138,7 +138,8 @@ def test_the_client_alone_needs_no_library_of_linux(box, client_prefix):
     assert files_in(client_prefix) == {"bin/sbxctl", "lib/systemd/user/sbx-notify.service"}
     needed = set(re.findall(r"NEEDED.*\[lib([a-z]+)", run(["readelf", "-d", sbxctl]).stdout))
     assert {"c"} < needed <= {"archive", "c", "crypto", "event", "git", "jansson", "ncursesw", "tinfo", "yaml"}
-    assert box.user.run([sbxctl, "exec", box.name, "--", "rev"], input="olleh\n", env={"SBX_HOST": ""}).stdout == "hello\n"
+    echoed = box.user.run([sbxctl, "exec", box.name, "--", "cat"], input="hello", env={"SBX_HOST": ""})
+    assert echoed.stdout == "hello"
 
 
 def test_a_dialog_gets_its_text_as_data_and_each_button_works(box, screen):
