@@ -1,7 +1,7 @@
 /* Help, made from the tables of commands and options. */
 #include <stdio.h>
 
-#include "client/command.h"
+#include "client/help/help.h"
 
 static void print_options(const Option *options) {
         for (const Option *option = options; option && option->name; option++) {
@@ -46,7 +46,14 @@ static int command_help(Invocation *invocation, Error *error) {
         return r;
 }
 
+/* clang-format off */
 const Command help_commands[] = {
+        { "help complete", command_complete, "-- WORD...", 0, 0,
+          COMMAND_OFFLINE | COMMAND_INTERNAL | COMMAND_TAKES_WORDS, { 0 },
+          "List what the last word may become. A shell's completion calls this." },
+        { "help manual", command_manual, "", 0, 0, COMMAND_OFFLINE | COMMAND_INTERNAL, { 0 },
+          "Print the source of the man page." },
         { "help", command_help, "[COMMAND]", 0, 2, COMMAND_OFFLINE, { 0 }, "List the commands, or explain one." },
         { 0 },
 };
+/* clang-format on */

@@ -43,8 +43,9 @@ static bool check_daemon(Link *link, json_t *checks) {
                 scoped_free char *hint = remote_host()          ? xstrdup(error.hint)
                                          : error.code == EACCES ? admission_hint()
                                          : error.code == ENOTCONN
-                                                 ? xstrdup("Start sbxd with `sudo ./quickstart`. If it listens "
-                                                           "elsewhere, name its socket with --socket or SBX_SOCKET.")
+                                                 ? xstrdup("Start sbxd with `sudo service sbxd start` or "
+                                                           "`sudo ./quickstart`. If it listens elsewhere, name its "
+                                                           "socket with --socket or SBX_SOCKET.")
                                                  : xstrdup(error.hint);
                 add_check(checks, "sbxd", "failed", error.message, hint);
                 return false;

@@ -224,7 +224,7 @@ static int choose_sbxd(Invocation *invocation, Error *error) {
         return r;
 }
 
-int invocation_parse(Invocation *invocation, char **words, Error *error) {
+int invocation_read(Invocation *invocation, char **words, Error *error) {
         size_t count = 0;
         for (; words[count]; count++)
                 if (!text_is_utf8(words[count]))
@@ -234,7 +234,11 @@ int invocation_parse(Invocation *invocation, char **words, Error *error) {
         /* A word holds at most one value, and each flag is recorded once. */
         invocation->options = xcalloc(count + CANDIDATES_MAX + 1, sizeof(GivenOption));
         invocation->operands = xcalloc(count + 2, sizeof(char *));
-        int r = parse_words(invocation, words, error);
+        return parse_words(invocation, words, error);
+}
+
+int invocation_parse(Invocation *invocation, char **words, Error *error) {
+        int r = invocation_read(invocation, words, error);
         if (r < 0)
                 return r;
 

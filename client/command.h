@@ -27,7 +27,7 @@ typedef enum CommandFlags {
         COMMAND_NAMES_SANDBOX = 1 << 1, /* its first operand is a sandbox, or "." */
         COMMAND_TAKES_WORDS = 1 << 2,   /* a command for the guest may follow */
         COMMAND_GUEST_STATUS = 1 << 3,  /* exits with a session's status, so its own failure is 125 */
-        COMMAND_INTERNAL = 1 << 4,      /* sbxctl starts it, and help does not list it */
+        COMMAND_INTERNAL = 1 << 4,      /* only programs start it, and help does not list it */
 } CommandFlags;
 
 #define COMMAND_OPTION_TABLES 6
@@ -72,6 +72,8 @@ extern const Option global_options[], json_options[];
 
 /* `words` are the arguments after the program's name. Clear the invocation after a failure too. */
 int invocation_parse(Invocation *invocation, char **words, Error *error);
+/* Its first half, which accepts an unfinished line and chooses no sbxd. */
+int invocation_read(Invocation *invocation, char **words, Error *error);
 /* Returns the exit status, or a negative errno. */
 int invocation_run(Invocation *invocation, Error *error);
 void invocation_clear(Invocation *invocation);

@@ -14,6 +14,7 @@ client_dependencies = []
 subdir('catalogue')
 subdir('copy')
 subdir('cp')
+subdir('help')
 subdir('image')
 subdir('personal')
 subdir('editors')
@@ -25,7 +26,8 @@ subdir('remote')
 subdir('snapshot')
 subdir('ui')
 
-executable('sbxctl',
+sbxctl = executable(
+           'sbxctl',
            client_sources,
            'attach.c',
            'choice.c',
@@ -60,5 +62,16 @@ executable('sbxctl',
            'writer.c',
            dependencies: [client_parts, client_dependencies, dependency('threads')],
            install: true)
+
+# sbxctl writes its own man page, so a build for another system has none.
+if meson.can_run_host_binaries()
+        custom_target('sbxctl.1',
+                      output: 'sbxctl.1',
+                      command: [sbxctl, '--host=', 'help', 'manual'],
+                      capture: true,
+                      install: true,
+                      install_mode: 'rw-r--r--',
+                      install_dir: get_option('mandir') / 'man1')
+endif
 
 unit_tests += [['terminal-filter', [client_parts]], ['terminal-keys', [client_parts]]]

@@ -98,3 +98,9 @@ executable('sbxd', 'main.c', 'places.c', api_sources,
 unit_tests += [['agent-definition', [core]], ['folder-policy', [core]], ['store', [core]], ['task', [core]]]
 unit_tests += [['remedy', [core]], ['rule-list', [core]], ['seal', [core]], ['secret-catalogue', [core]]]
 unit_tests += [['monitor', [core, monitor_rules_path]], ['tool-policy', [core]]]
+
+configure_file(input: 'sbxd.8.in',
+               output: 'sbxd.8',
+               configuration: {'version': meson.project_version()},
+               install_mode: 'rw-r--r--',
+               install_dir: get_option('mandir') / 'man8')

@@ -16,6 +16,8 @@ from places import QUIET_SECONDS, Programs
 from test_answering import ask_folder, outcome, waiting
 
 PREFIX = "/Users/ann/R&D tools"
+COMPLETIONS = ["share/bash-completion/completions/sbxctl", "share/fish/vendor_completions.d/sbxctl.fish",
+               "share/zsh/site-functions/_sbxctl"]
 INJECTION = '" & (do shell script "touch pwned") & "\n-e \x1b[2J'
 # It reads its options as the real one does, and ends as the test tells it.
 OSASCRIPT = """#!/usr/bin/python3
@@ -98,7 +100,7 @@ def screen(alice, client_prefix):
 
 
 def test_sbxctl_compiles_and_links_for_macos(mac_prefix):
-    assert files_in(mac_prefix) == {"bin/sbxctl", "share/sbx/launchd/sbx.notify.plist"}
+    assert files_in(mac_prefix) == {"bin/sbxctl", "share/sbx/launchd/sbx.notify.plist", *COMPLETIONS}
     program = (mac_prefix / "bin/sbxctl").read_bytes()
     mach_o_64, arm64, executable = 0xfeedfacf, 0x0100000c, 2
     assert struct.unpack_from("<II4xI", program) == (mach_o_64, arm64, executable)
@@ -135,7 +137,8 @@ def test_the_launchd_agent_is_a_valid_plist_that_keeps_notify_running(mac_prefix
 
 def test_the_client_alone_needs_no_library_of_linux(box, client_prefix):
     sbxctl = client_prefix / "bin/sbxctl"
-    assert files_in(client_prefix) == {"bin/sbxctl", "lib/systemd/user/sbx-notify.service"}
+    assert files_in(client_prefix) == {"bin/sbxctl", "lib/systemd/user/sbx-notify.service",
+                                       "share/man/man1/sbxctl.1", *COMPLETIONS}
     needed = set(re.findall(r"NEEDED.*\[lib([a-z]+)", run(["readelf", "-d", sbxctl]).stdout))
     assert {"c"} < needed <= {"archive", "c", "crypto", "event", "git", "jansson", "ncursesw", "tinfo", "yaml"}
     echoed = box.user.run([sbxctl, "exec", box.name, "--", "cat"], input="hello", env={"SBX_HOST": ""})

@@ -1,77 +1,20 @@
 """`sudo ./quickstart` from a fresh clone, on a copy-on-write view of this machine that has never seen sbxd."""
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pexpect
 import pytest
 
-from harness import IMAGES, SOURCE, SYSTEM_PATH, run
+from fresh_host import BUILD_TIMEOUT, copy_source, fresh_host
+from harness import wait_for
 from mirror import make_certificate
 
-BUILD_TIMEOUT = 900
 pytestmark = pytest.mark.timeout(2 * BUILD_TIMEOUT)
 
 CLONE = "/home/dora/my clone"
-SET_UP = r"""
-set -e
-cd "$1"
-mkdir layers home state
-mount -t tmpfs layers layers
-mkdir state/images
-mount --bind -o ro "$2" state/images
-for folder in /etc /usr/local /var/lib /var/cache /var/log /var/spool; do
-        mkdir -p "layers$folder/upper" "layers$folder/work"
-        mount -t overlay -o "lowerdir=$folder,upperdir=$1/layers$folder/upper,workdir=$1/layers$folder/work" \
-                overlay "$folder"
-done
-mount -t tmpfs -o mode=755 run /run
-mount --bind home /home
-rm -rf /etc/sbx /var/cache/sbx /usr/local/bin/sbxd /usr/local/bin/sbxctl /usr/local/libexec/sbx
-mkdir -p /var/lib/sbx
-mount --rbind state /var/lib/sbx
-sed -i '/^sbx:/d; /^libvirt-qemu:/d' /etc/passwd /etc/shadow /etc/group /etc/gshadow
-useradd --create-home dora
-useradd --create-home eve
-echo 'dora ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/dora
-echo "127.0.0.1 $(uname -n)" >>/etc/hosts
-echo ready
-read -r
-"""
-
-
-class Machine:
-    def __init__(self, holder, folder):
-        self.folder = folder
-        self.init = Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text().strip()
-
-    def command(self, script, user):
-        """As from a terminal that was opened before quickstart ran: with none of the groups that it adds."""
-        return ["nsenter", "--target", self.init, "--mount", "--pid",
-                "setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups",
-                "env", "-i", f"PATH=/usr/local/bin:{SYSTEM_PATH}", f"HOME=/home/{user}", "TERM=xterm", "LANG=C.UTF-8",
-                "bash", "-c", f"cd '{CLONE}' 2>/dev/null; {script}"]
-
-    def sh(self, script, user="dora", **options):
-        return run(self.command(script, user), timeout=BUILD_TIMEOUT, **options)
-
-    def sbxd_pid(self):
-        return int(self.sh("pgrep -x sbxd").stdout)
 
 
 @pytest.fixture(scope="module")
 def machine():
-    folder = Path(tempfile.mkdtemp(dir=os.environ["SBX_TEST_SCRATCH"]))
-    command = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
-               "bash", "-c", SET_UP, "set-up", folder, IMAGES]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"ready\n"
-        shutil.copytree(SOURCE, folder / CLONE[1:],
-                        ignore=lambda where, names: [name for name in names if name == ".git" or
-                                                     (Path(where) / name / "build.ninja").exists()])
-        machine = Machine(holder, folder)
+    with fresh_host(CLONE) as machine:
+        copy_source(machine.folder / CLONE[1:])
         machine.sh("chown -R dora: /home/dora", user="root")
         yield machine
 
@@ -141,3 +84,12 @@ def test_it_carries_over_the_proxy_and_cas_that_sudo_drops(machine, first_run):
 def test_without_root_it_says_what_to_do(machine):
     result = machine.sh("./quickstart", check=False)
     assert result.returncode == 1 and "sudo ./quickstart" in result.stderr
+
+
+def test_uninstalling_stops_everything_and_leaves_only_data_and_settings(machine, first_run):
+    assert machine.pids("qemu-system-x86") and "sbxctl.1" in machine.sh("man -w sbxctl").stdout
+    for _ in "once", "again":
+        machine.sh("sudo ./quickstart --uninstall")
+    wait_for(lambda: machine.pids("sbxd|qemu-system-x86") == [])
+    assert machine.sh("find /usr/local -ipath '*sbx*'", user="root").stdout == ""
+    machine.sh("test -s /var/lib/sbx/sbxd.db -a -s /etc/sbx/sbxd.yaml", user="root")
