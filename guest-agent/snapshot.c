@@ -19,6 +19,7 @@
 
 typedef struct Identity {
         const char *id;
+        RpcCall *call;
 } Identity;
 
 static void on_done(const Error *error, void *call) {
@@ -82,15 +83,22 @@ static int renew(void *userdata, Error *error) {
         return r < 0 ? r : etc_write(IDENTITY, id, strlen(id), 0600, error);
 }
 
+static void on_renewed(const Error *error, void *userdata) {
+        scoped_free Identity *identity = userdata;
+        on_done(error, identity->call);
+}
+
 static int handle_identify(RpcCall *call, const void *params, json_t **result, Error *error) {
-        Identity identity = *(const Identity *)params;
+        const char *id = ((const Identity *)params)->id;
         int r = machine_check_ready(error);
         scoped_free char *known = knob_read(IDENTITY);
-        if (r < 0 || streq(known, identity.id))
+        if (r < 0 || streq(known, id))
                 return r;
         /* This sandbox numbers its sessions from the start. */
         kept_clear();
-        job_start(renew, on_done, &identity, JOB_TIMEOUT_MS);
+        Identity *identity = xnew(Identity);
+        *identity = (Identity){ id, call };
+        job_start(renew, on_renewed, identity, JOB_TIMEOUT_MS);
         return RPC_LATER;
 }
 
