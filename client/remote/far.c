@@ -53,7 +53,7 @@ char *far_resolve(Side side, const char *path) {
 }
 
 void far_explain_missing(Error *error) {
-        if (!remote_host() || error->code != ENOENT || !strstr(error->message, " /"))
+        if (!remote_host() || error->code != ENOENT || !strchr(error->message, '/'))
                 return;
         error_prefix(error, "on %s", remote_host());
         snprintf(error->hint, sizeof(error->hint), "%s", PATH_HINT);
