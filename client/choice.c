@@ -47,7 +47,7 @@ static int find(const Invocation *invocation, Choice *choice, Error *error) {
                 return 0;
 
         scoped_free char *name = xstrdup(typed_name(invocation)), *root = root_to_offer(invocation, choice);
-        bool copied = option_given(invocation, "copy");
+        bool copied = json_get_bool(choice->given, "copy");
         int r = 0;
         if (!name && choice->workspace)
                 r = lookup_workspace(invocation->link, choice->workspace, choice->agent, copied, &name, error);
@@ -58,6 +58,12 @@ static int find(const Invocation *invocation, Choice *choice, Error *error) {
         }
         if (r == 0 && name)
                 r = lookup_sandbox(invocation->link, name, &choice->sandbox, error);
+        if (option_given(invocation, "no-copy") && workspace_is_copy(choice->sandbox)) {
+                if (typed_name(invocation))
+                        return error_set(error, EINVAL, "Leave --no-copy out, or choose another name.",
+                                         "%s works on a private copy", name);
+                json_decref(ptr_move(&choice->sandbox));
+        }
         return r == -ENOENT ? 0 : r;
 }
 

@@ -181,6 +181,9 @@ static int command_run(Invocation *invocation, Error *error) {
         r = run_in(invocation, choice, params, &goes_on, error);
         if (option_given(invocation, "rm") && !goes_on)
                 remove_temporary(invocation, text_of(choice->sandbox, "name"));
+        else if (option_given(invocation, "rm") && json_array_size(json_object_get(choice->sandbox, "copies")) > 0)
+                say("The sandbox stays until `sbxctl rm %s`, since it holds a private copy.",
+                    text_of(choice->sandbox, "name"));
         return r;
 }
 

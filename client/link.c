@@ -113,11 +113,18 @@ int link_next(Link *link, json_t **message, Error *error) {
         return 1;
 }
 
+static int link_await(const Link *link, Error *error) {
+        for (uint64_t now; link->deadline && (now = now_monotonic_ms()) < link->deadline;)
+                if (poll(&(struct pollfd){ link->fd, POLLIN }, 1, (int)(link->deadline - now)) > 0)
+                        return 0;
+        return link->deadline ? error_set(error, ETIMEDOUT, NULL, "no answer came in time") : 0;
+}
+
 /* Waits for one message, and deals with it if it is a notification. */
 static int link_read(Link *link, json_t **message, Error *error) {
         int r;
         while ((r = link_next(link, message, error)) == 0)
-                if ((r = link_receive(link, error)) < 0)
+                if ((r = link_await(link, error)) < 0 || (r = link_receive(link, error)) < 0)
                         break;
         if (r < 0)
                 return r;

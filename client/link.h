@@ -11,6 +11,7 @@ typedef struct Link {
         struct evbuffer *input; /* after session.attach, the first frames */
         json_int_t last_id;
         bool event_seen;
+        uint64_t deadline; /* on the monotonic clock; after it, calls fail. 0 for none */
 } Link;
 
 Link *link_new(const char *socket);

@@ -68,6 +68,7 @@ const Option setting_removal_options[] = {
 
 const Option creation_options[] = {
         { "no-project-file", 0, NULL, "Ignore the workspace's " PROJECT_FILE "." },
+        { "no-copy", 0, NULL, "Share the workspace, even if a settings file says `copy: true`." },
         { 0 },
 };
 
@@ -191,6 +192,7 @@ static const struct {
         { "workspace", "workspace", parse_path },
         { "no-workspace", "no_workspace", parse_flag },
         { "copy", "copy", parse_flag },
+        { "no-copy", "copy", parse_flag_off },
         { "copy-from", "copy_from", parse_path_list },
         { "no-copy-from", "remove_copies", parse_path_list },
         { "mount", "mounts", parse_mount },
@@ -237,8 +239,8 @@ static const struct {
 };
 
 static int parse_options(const Invocation *invocation, json_t *params, Error *error) {
-        static const char *const opposites[] = { "no-workspace",   "no-ask",          "no-offline",
-                                                 "no-host-config", "no-setup-script", "no-guard" };
+        static const char *const opposites[] = { "no-workspace",    "no-ask",   "no-offline", "no-host-config",
+                                                 "no-setup-script", "no-guard", "no-copy" };
         for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
                 const char *negative = opposites[i], *positive = negative + strlen("no-");
                 if (option_given(invocation, positive) && option_given(invocation, negative))

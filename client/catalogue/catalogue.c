@@ -7,6 +7,7 @@
 #include "client/catalogue/acceptance.h"
 #include "client/catalogue/profile.h"
 #include "client/copy/copy.h"
+#include "client/lookup.h"
 #include "client/print.h"
 #include "proto/io.h"
 #include "proto/limits.h"
@@ -167,14 +168,30 @@ int catalogue_create(Link *link, const json_t *catalogue, const char *workspace,
         json_object_del(merged, "no_workspace");
         if (workspace)
                 json_object_set_new(merged, "workspace", json_string(workspace));
+        else
+                json_object_del(merged, "copy");
         return configure(link, catalogue, "sandbox.create", merged, sandbox, error);
+}
+
+static bool is_from_file(const json_t *settings, const char *key) {
+        const json_t *origins = json_object_get(settings, PROFILE_ORIGINS);
+        for (size_t i = 0; i < json_array_size(origins); i++)
+                if (streq(json_get_string(json_array_get(origins, i), "key"), key))
+                        return true;
+        return false;
 }
 
 int catalogue_set(Link *link, const json_t *catalogue, const char *name, const json_t *settings, json_t **sandbox,
                   Error *error) {
         json_auto_t *params = must(json_deep_copy(settings));
         json_object_set_new(params, "sandbox", json_string(name));
+        /* A file does not say which folder it means, and the current one may be any. */
+        bool too_late = json_get_bool(settings, "copy") && is_from_file(settings, "copy");
+        if (too_late)
+                json_object_del(params, "copy");
         int r = configure(link, catalogue, "sandbox.set", params, sandbox, error);
+        if (r == 0 && too_late && json_get_string(*sandbox, "workspace") && !workspace_is_copy(*sandbox))
+                say("Warning: %s still shares its workspace, since `copy: true` holds only for new sandboxes.", name);
         if (r == 0 && json_get_bool(*sandbox, "restart_needed"))
                 say("%s is running, so its new processors, memory or disk size wait for `sbxctl restart %s`.", name,
                     name);

@@ -57,6 +57,7 @@ const RpcField profile_fields[] = {
         { "secrets", LIST_OF(word) },
         { "unhide", LIST_OF(word) },
         { "guard", RPC_BOOL },
+        { "copy", RPC_BOOL },
         { "mounts", LIST_OF(mount) },
         { 0 },
 };

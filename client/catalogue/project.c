@@ -88,7 +88,7 @@ static int add_earlier_restrictions(Link *link, const char *workspace, json_t *s
         static const struct {
                 const char *key;
                 bool value;
-        } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true } };
+        } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true }, { "copy", true } };
 
         scoped_free char *path = project_path(workspace);
         json_auto_t *record = NULL;

@@ -7,6 +7,7 @@
 #include "client/copy/branch.h"
 #include "client/copy/fetch.h"
 #include "client/copy/merge.h"
+#include "client/copy/repository.h"
 #include "client/print.h"
 #include "proto/limits.h"
 
@@ -177,6 +178,10 @@ static int plan_branch(Job *job, Part *part, Error *error) {
                                  copy->no_repository.code ? copy->no_repository.message : "it is no git repository");
 
         int r = branch_plan(copy->repository, copy->returned, job->wanted->branch, copy->sandbox, &part->branch, error);
+        if (r == 0) {
+                json_decref(copy->review.git_places);
+                copy->review.git_places = repository_places(copy->path, &part->branch->changes);
+        }
         for (size_t i = 0; r == 0 && i < part->branch->changes.count; i++)
                 is_objected_to(job, copy, &part->branch->changes.at[i]);
         return r;

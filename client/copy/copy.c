@@ -4,10 +4,19 @@
 
 #include <sys/stat.h>
 
+#include "client/copy/git-settings.h"
+#include "client/copy/repository.h"
 #include "client/copy/send.h"
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/path.h"
+
+static json_t *remotes_of(const char *path) {
+        scoped(git_repository_free) git_repository *repository = NULL;
+        repository_open(path, &repository, &(Error){ 0 });
+        scoped(git_config_free) git_config *local = repository ? repository_own_settings(repository) : NULL;
+        return local ? git_settings_remotes(local) : json_array();
+}
 
 static int add_copy(json_t *copies, const char *typed, bool workspace, bool force, Error *error) {
         scoped_free char *path = realpath(typed, NULL);
@@ -23,7 +32,8 @@ static int add_copy(json_t *copies, const char *typed, bool workspace, bool forc
         if (home && path_within(home, path) && !force)
                 return error_set(error, EPERM, "Copy a narrower folder, or add --force if you mean it.",
                                  "%s is or holds your home folder, with all its keys and settings", path);
-        return json_array_append_new(copies, json_pack("{ss sb}", "path", path, "workspace", workspace));
+        return json_array_append_new(
+                copies, json_pack("{ss sb so}", "path", path, "workspace", workspace, "remotes", remotes_of(path)));
 }
 
 int copies_settle(json_t *settings, Error *error) {

@@ -13,7 +13,8 @@ void copies_drop_known(const json_t *sandbox, json_t *settings);
 int copies_send(Link *link, const json_t *sandbox, bool keeps_running, Error *error);
 
 /* Warns of work that a removal would lose, and returns whether there may be any. A stopped sandbox is started for a
- * moment if it `may_start`. Never fails, since a guest must not be able to stop its removal. */
+ * moment if it `may_start`; otherwise the guest also gets less time. Never fails, since a guest must not be able to
+ * stop its removal. */
 bool copies_warn_unapplied(Link *link, const json_t *sandbox, bool may_start);
 /* Before a temporary sandbox goes: warns, and offers to apply. */
 void copies_offer_last_apply(Link *link, const char *name);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/copy/merge.h"
 #include "client/copy/repository.h"
 #include "client/print.h"
 #include "proto/copy.h"
@@ -62,17 +63,23 @@ static int receive(Copy *copy, FetchPurpose purpose, Error *error) {
 
 int copy_fetch(Copy *copy, FetchPurpose purpose, Error *error) {
         repository_open(copy->path, &copy->repository, &copy->no_repository);
-        copy->review.git_places = repository_places(copy->repository, copy->path);
         Returned *returned = copy->returned = returned_new();
         int r = receive(copy, purpose, error);
         if (r == 0)
                 r = compare_trees(returned->objects, &returned->base, &returned->now, &copy->changes, error);
+        if (r == 0 && purpose != FETCH_TO_BRANCH)
+                r = merge_catch_up(returned, copy->path, &copy->changes, error);
+        copy->review.git_places = repository_places(copy->path, &copy->changes);
         return r < 0 ? error_prefix(error, "cannot get the changes to %s", copy->path) : 0;
 }
 
 void copy_digest(const Copy *copy, git_oid *digest) {
-        const Returned *returned = copy->returned;
-        scoped_free char *text = xasprintf("%s %s %s %s %s", id_text(digest).text, id_text(&returned->base).text,
-                                           id_text(&returned->saved).text, id_text(&returned->now).text, copy->path);
-        git_odb_hash(digest, text, strlen(text), GIT_OBJECT_BLOB);
+        for (size_t i = 0; i < copy->changes.count; i++) {
+                const Change *change = &copy->changes.at[i];
+                scoped_free char *text =
+                        xasprintf("%s %o %s %o %s %s//%s", id_text(digest).text, (unsigned)change->before.mode,
+                                  id_text(&change->before.id).text, (unsigned)change->after.mode,
+                                  id_text(&change->after.id).text, copy->path, change->path);
+                git_odb_hash(digest, text, strlen(text), GIT_OBJECT_BLOB);
+        }
 }

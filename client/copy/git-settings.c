@@ -6,6 +6,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "proto/limits.h"
+
 static const struct {
         const char *glob;
         bool is_url;
@@ -68,4 +70,17 @@ char *git_settings_harmless(git_config *local) {
         evbuffer_remove(text, result, evbuffer_get_length(text));
         evbuffer_free(text);
         return result;
+}
+
+static int add_remote(const git_config_entry *entry, void *urls) {
+        scoped_free char *url = entry->value ? url_without_credentials(entry->value) : NULL;
+        if (url && url[0] && strlen(url) <= LIMIT_PATH_BYTES && json_array_size(urls) < LIMIT_MONITOR_REMOTES)
+                json_array_append_new(urls, json_string(url));
+        return 0;
+}
+
+json_t *git_settings_remotes(git_config *config) {
+        json_t *urls = json_array();
+        git_config_foreach_match(config, "^remote\\..*\\.(push)?url$", add_remote, urls);
+        return urls;
 }

@@ -75,6 +75,8 @@ int guest_script_start(Link *link, const char *sandbox, const char *text, const 
                                  .unsent = must(evbuffer_new()),
                                  .output = must(evbuffer_new()),
                                  .deadline = seconds ? now_monotonic_ms() + UINT64_C(1000) * seconds : 0 };
+        if (link->deadline)
+                script->stream->deadline = script->deadline = link->deadline;
         r = link_call(script->stream, "session.attach",
                       json_pack("{ss ss}", "sandbox", sandbox, "session", script->session), NULL, error);
         if (r == 0)

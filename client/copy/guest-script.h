@@ -6,7 +6,8 @@
 typedef struct GuestScript GuestScript;
 
 /* Starts a stopped sandbox. `arguments` ends with NULL. With `seconds`, the script gets only so long in all; without,
- * it may be silent for LIMIT_COPY_SILENCE_SECONDS. `link` must outlive the script. */
+ * it may be silent for LIMIT_COPY_SILENCE_SECONDS. A deadline of `link` goes before both. `link` must outlive
+ * the script. */
 int guest_script_start(Link *link, const char *sandbox, const char *text, const char *const *arguments,
                        unsigned seconds, GuestScript **script, Error *error);
 /* Ends a script that still runs. */

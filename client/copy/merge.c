@@ -2,6 +2,7 @@
  * changes only by the difference that `diff` shows. */
 #include "client/copy/merge.h"
 
+#include <jansson.h>
 #include <string.h>
 
 #include "proto/io.h"
@@ -24,6 +25,43 @@ static int identify(const char *folder, const char *path, const Present *present
         int r = present->data ? git_odb_hash(&version->id, present->data, present->size, GIT_OBJECT_BLOB)
                               : git_odb_hashfile(&version->id, full, GIT_OBJECT_BLOB);
         return r < 0 ? error_git(error, path) : 0;
+}
+
+static bool host_has(const Landing *landing, const char *folder, const char *path, const Version *version) {
+        Present present = { 0 };
+        Version here = { 0 };
+        Error unreadable;
+        int r = landing_look(landing, path, LIMIT_COPY_TEXT_BYTES, &present, &unreadable);
+        scoped_free char *data = present.data;
+        return r == 0 && identify(folder, path, &present, &here, &unreadable) == 0 && same_content(&here, version);
+}
+
+int merge_catch_up(const Returned *returned, const char *folder, Changes *changes, Error *error) {
+        scoped_changes saved = { 0 };
+        scoped(landing_free) Landing *landing = NULL;
+        int r = compare_trees(returned->objects, &returned->base, &returned->saved, &saved, error);
+        /* Without the folder, the changes can still be shown. */
+        if (r < 0 || saved.count == 0 || landing_open(folder, &landing, &(Error){ 0 }) < 0)
+                return r;
+
+        json_auto_t *by_path = json_object();
+        for (size_t i = 0; i < saved.count; i++)
+                if (saved.at[i].after.mode && !same_content(&saved.at[i].before, &saved.at[i].after))
+                        json_object_set_new_nocheck(by_path, saved.at[i].path, json_integer((json_int_t)i));
+
+        size_t kept = 0;
+        for (size_t i = 0; i < changes->count; i++) {
+                Change change = changes->at[i];
+                const json_t *index = json_object_get(by_path, change.path);
+                if (index && host_has(landing, folder, change.path, &saved.at[json_integer_value(index)].after))
+                        change.before = saved.at[json_integer_value(index)].after;
+                if (change.before.mode == change.after.mode && same_content(&change.before, &change.after))
+                        free(change.path);
+                else
+                        changes->at[kept++] = change;
+        }
+        changes->count = kept;
+        return 0;
 }
 
 static bool as_text(const void *data, size_t size, git_merge_file_input *input) {
@@ -77,11 +115,6 @@ int merge_decide(const Returned *returned, const Landing *landing, const char *f
                 return r;
 
         *outcome = (Outcome){ .version = change->after, .kept_mode = S_ISREG(present.mode) ? present.mode & 0777 : 0 };
-        /* The user may have merged a branch that `apply --branch` made. */
-        Version saved = version_in(returned->objects, &returned->saved, change->path);
-        if (saved.mode && same_content(&here, &saved) && !same_content(&here, &before))
-                before = saved;
-
         /* A folder in the way of a new file may yet be emptied, which the landing finds out. */
         if (before.mode == GIT_FILEMODE_COMMIT || change->after.mode == GIT_FILEMODE_COMMIT)
                 outcome->conflict = "is a submodule's commit, which only a branch can take";

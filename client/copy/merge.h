@@ -12,6 +12,9 @@ typedef struct Outcome {
         mode_t kept_mode;     /* of a file that is replaced, or 0 */
 } Outcome;
 
+/* The user may have merged a branch that `apply --branch` made. Where the folder has a file as it then was, makes that
+ * the start of the file's change, and drops a change of which nothing is left. */
+int merge_catch_up(const Returned *returned, const char *folder, Changes *changes, Error *error);
 /* Only reads the folder, which is the landing's target. */
 int merge_decide(const Returned *returned, const Landing *landing, const char *folder, const Change *change,
                  Outcome *outcome, Error *error);

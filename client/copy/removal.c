@@ -1,4 +1,5 @@
 /* What the removal of a sandbox would lose in its copies. Only the guest knows, so a warning is its word. */
+#include <signal.h>
 #include <string.h>
 
 #include "client/copy/apply.h"
@@ -7,6 +8,9 @@
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/limits.h"
+
+/* A guest must not be able to put off `rm -f` for long. */
+#define FORCED_CHECK_SECONDS (LIMIT_COPY_CHECK_SECONDS / 3)
 
 static int count_unapplied(const Copy *copy, unsigned long *files, unsigned long *commits, Error *error) {
         scoped(guest_script_free) GuestScript *script = NULL;
@@ -45,18 +49,23 @@ static json_t *sent_copies(const json_t *sandbox) {
         return sent;
 }
 
-bool copies_warn_unapplied(Link *link, const json_t *sandbox, bool may_start) {
+static bool warn_within(Link *link, const json_t *sandbox, bool may_start, unsigned seconds) {
         json_auto_t *sent = sent_copies(sandbox);
         const char *name = text_of(sandbox, "name");
         bool starts = may_start && json_array_size(sent) > 0 && streq(text_of(sandbox, "state"), "stopped"),
              any = false;
         Error obstacle = { 0 };
-        if (starts)
+        if (starts) {
                 say("Starting %s for a moment, to look for unapplied work.", name);
-        else if (!is_running(sandbox) || *text_of(sandbox, "problem"))
+                link_call_slow(link, "sandbox.start", json_pack("{ss}", "sandbox", name), NULL, &obstacle);
+        } else if (!is_running(sandbox) || *text_of(sandbox, "problem")) {
                 error_format(&obstacle, ENOTCONN, NULL, "the sandbox is not running, or does not answer");
+        }
+
+        scoped(link_free) Link *hurried = link_new(link->socket);
+        hurried->deadline = now_monotonic_ms() + UINT64_C(1000) * seconds;
         for (size_t i = 0; i < json_array_size(sent); i++) {
-                scoped_copy copy = copy_of(link, sandbox, json_array_get(sent, i));
+                scoped_copy copy = copy_of(hurried, sandbox, json_array_get(sent, i));
                 any |= warn_of_one(&copy, &obstacle);
         }
         if (starts)
@@ -64,20 +73,35 @@ bool copies_warn_unapplied(Link *link, const json_t *sandbox, bool may_start) {
         return any;
 }
 
+bool copies_warn_unapplied(Link *link, const json_t *sandbox, bool may_start) {
+        return warn_within(link, sandbox, may_start, may_start ? LIMIT_COPY_CHECK_SECONDS : FORCED_CHECK_SECONDS);
+}
+
+/* They were passed on to the command, which has ended. */
+static void take_signals_back(void) {
+        static const int passed[] = { SIGINT, SIGQUIT, SIGTERM, SIGHUP };
+        for (size_t i = 0; i < N_ELEMENTS(passed); i++)
+                if (signal(passed[i], SIG_DFL) == SIG_IGN)
+                        signal(passed[i], SIG_IGN);
+}
+
 void copies_offer_last_apply(Link *link, const char *name) {
         json_auto_t *sandbox = NULL;
         Error error;
-        if (lookup_sandbox(link, name, &sandbox, &error) < 0 || !copies_warn_unapplied(link, sandbox, false))
+        if (lookup_sandbox(link, name, &sandbox, &error) < 0 ||
+            !warn_within(link, sandbox, false, LIMIT_COPY_CHECK_SECONDS))
                 return;
+        take_signals_back();
 
-        /* The sandbox lasts while the question is open. */
         json_auto_t *sent = sent_copies(sandbox);
         if (user_is_present())
-                say("Until you answer, `sbxctl diff %s` and `sbxctl apply %s` work in another terminal.", name, name);
+                say("Ctrl-C keeps the sandbox, for `sbxctl diff %s` and `sbxctl apply %s`.", name, name);
         while (user_is_present() && ask(false, "Apply it to the working tree before %s is removed?", name)) {
-                if (copies_apply(link, sandbox, &(Application){ .copies = sent }, &error) == 0)
+                if (copies_apply(link, sandbox, &(Application){ .copies = sent }, &error) < 0)
+                        say_error(&error);
+                /* A file may have been held back. */
+                else if (!warn_within(link, sandbox, false, LIMIT_COPY_CHECK_SECONDS))
                         return;
-                say_error(&error);
         }
         say("What was not applied goes with the temporary sandbox.");
 }

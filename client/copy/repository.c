@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 
 #include "client/catalogue/catalogue-file.h"
+#include "client/catalogue/untrusted.h"
 #include "client/worktree.h"
+#include "proto/limits.h"
 #include "proto/path.h"
 
 DEFINE_SCOPED(DIR, closedir);
@@ -49,8 +51,17 @@ int repository_open(const char *folder, git_repository **out, Error *error) {
         return 0;
 }
 
+git_config *repository_own_settings(git_repository *repository) {
+        scoped(git_config_free) git_config *all = NULL;
+        git_config *local = NULL;
+        if (git_repository_config(&all, repository) == 0)
+                git_config_open_level(&local, all, GIT_CONFIG_LEVEL_LOCAL);
+        return local;
+}
+
 typedef struct Places {
-        const char *folder, *git_folder;
+        const char *folder;
+        const char *git_folder, *work_tree; /* of the repository that is being read */
         json_t *found;
 } Places;
 
@@ -83,25 +94,67 @@ static int consider(const git_config_entry *entry, void *userdata) {
         if (!entry->value)
                 return 0;
         if (streq(entry->name, "core.hookspath"))
-                add_hooks(places, places->folder, entry->value);
+                add_hooks(places, places->work_tree, entry->value);
         else if (streq(entry->name, "core.fsmonitor"))
-                add_place(places, places->folder, entry->value);
+                add_place(places, places->work_tree, entry->value);
         else if (starts_with(entry->name, "include") && ends_with(entry->name, ".path"))
                 add_place(places, places->git_folder, entry->value);
         return 0;
 }
 
-json_t *repository_places(git_repository *repository, const char *folder) {
-        Places places = { folder, repository ? git_repository_commondir(repository) : NULL, json_array() };
+static void add_repository(Places *places, const char *start, unsigned flags) {
+        scoped(git_repository_free) git_repository *repository = NULL;
         scoped(git_config_free) git_config *config = NULL;
+        if (git_repository_open_ext(&repository, start, flags, NULL) < 0)
+                return;
+        places->git_folder = git_repository_commondir(repository);
+        places->work_tree =
+                git_repository_is_bare(repository) ? places->git_folder : git_repository_workdir(repository);
+        add_hooks(places, places->git_folder, "hooks");
+        if (git_repository_config_snapshot(&config, repository) == 0)
+                git_config_foreach(config, consider, places);
+}
+
+/* A bare repository, or one that a .git file leads to, has any name. Its HEAD is all that a guest could not add. */
+static bool has_git_head(const char *folder) {
+        scoped_free char *text = NULL;
+        mode_t type = type_of(folder, "HEAD");
+        if (type != S_IFREG || untrusted_read(folder, "HEAD", LIMIT_PATH_BYTES, &text, NULL, &(Error){ 0 }) < 0)
+                return type == S_IFLNK;
+        return starts_with(text, "ref:") || strspn(text, "0123456789abcdef") >= GIT_OID_HEXSZ;
+}
+
+/* Returns whether the host has this folder. */
+static bool look_into(Places *places, const char *below) {
+        scoped_free char *path = path_absolute(places->folder, below);
+        if (type_of(places->folder, below) != S_IFDIR)
+                return false;
+        if (has_git_head(path))
+                json_array_append_new(places->found, json_string_nocheck(below));
+        else if (type_of(path, ".git") || streq(below, "."))
+                add_repository(places, path, streq(below, ".") ? 0 : GIT_REPOSITORY_OPEN_NO_SEARCH);
+        return true;
+}
+
+static void look_along(Places *places, const char *path, json_t *seen) {
+        for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+                scoped_free char *below = must(strndup(path, (size_t)(slash - path)));
+                if (!json_object_get(seen, below) && !look_into(places, below))
+                        return;
+                json_object_set_new_nocheck(seen, below, json_true());
+        }
+}
+
+json_t *repository_places(const char *folder, const Changes *changes) {
+        Places places = { .folder = folder, .found = json_array() };
+        json_auto_t *seen = json_object();
         scoped_free char *catalogue = catalogue_path();
         /* It may be a symlink into a repository of dotfiles, and it says what sandboxes get. */
         if (catalogue)
                 add_place(&places, "/", catalogue);
-        if (!repository)
-                return places.found;
-        add_hooks(&places, places.git_folder, "hooks");
-        if (git_repository_config_snapshot(&config, repository) == 0)
-                git_config_foreach(config, consider, &places);
+        git_libgit2_init();
+        look_into(&places, ".");
+        for (size_t i = 0; i < changes->count; i++)
+                look_along(&places, changes->at[i].path, seen);
         return places.found;
 }

@@ -3,10 +3,13 @@
 
 #include <jansson.h>
 
-#include "client/copy/libgit.h"
+#include "client/copy/compare.h"
 
 /* Leaves *repository alone if the folder has no .git. Fails if that leads to a repository that is not the folder's. */
 int repository_open(const char *folder, git_repository **repository, Error *error);
-/* Paths below the folder from which git takes hooks or settings, or sbxctl its catalogue. "" stands for the files at
- * its top. `repository` may be NULL. */
-json_t *repository_places(git_repository *repository, const char *folder);
+/* Without the user's and the system's. NULL if they cannot be read. */
+git_config *repository_own_settings(git_repository *repository);
+/* Paths below the folder from which git takes hooks or settings, or sbxctl its catalogue. That covers the repository
+ * that holds the folder, and those on the way to a changed file. "" stands for the files at its top, and "." for all.
+ */
+json_t *repository_places(const char *folder, const Changes *changes);

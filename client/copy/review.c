@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "proto/limits.h"
+#include "proto/path.h"
 #include "proto/protected.h"
 
 bool review_names(const Review *review, const json_t *globs, const char *path) {
@@ -21,7 +22,7 @@ static bool overlap(const char *a, const char *b) {
 static bool is_git_place(const Review *review, const char *path) {
         for (size_t i = 0; i < json_array_size(review->git_places); i++) {
                 const char *place = json_string_value(json_array_get(review->git_places, i));
-                if (place[0] ? overlap(place, path) : !strchr(path, '/'))
+                if (streq(place, ".") || (place[0] ? overlap(place, path) : !strchr(path, '/')))
                         return true;
         }
         return false;
@@ -51,9 +52,9 @@ static const char *symlink_objection(const Review *review, const Returned *retur
         if (!target || strlen(target) != size || symlink_strays(change->path, target))
                 return "is a symlink that may lead out of the folder or into .git";
         /* The next tool that reads or publishes the link would get the secret. */
-        const char *slash = strrchr(target, '/');
-        return hidden_matches(&review->hidden, slash ? slash + 1 : target, false) ? "is a symlink to a hidden file"
-                                                                                  : NULL;
+        scoped_free char *way = xasprintf("%s/../%s", change->path, target), *end = path_absolute("/", way);
+        bool hidden = hidden_matches(&review->hidden, end + 1, false) || hidden_matches(&review->hidden, end + 1, true);
+        return hidden ? "is a symlink to a hidden file" : NULL;
 }
 
 const char *review_objection(const Review *review, const Returned *returned, const Change *change) {

@@ -7,7 +7,7 @@
 
 typedef struct Review {
         HiddenRules hidden;
-        json_t *git_places;    /* paths below the folder from which this repository takes hooks or settings */
+        json_t *git_places;    /* paths below the folder from which git takes hooks or settings */
         const json_t *include; /* globs that the user lets through, or NULL */
 } Review;
 

@@ -141,11 +141,8 @@ static int add_committed(const Sending *sending, Error *error) {
 
 /* The references were read before the pack was made, so it has all that they name. */
 static int add_repository(const Sending *sending, const char *head, const char *references, FILE *pack, Error *error) {
-        scoped(git_config_free) git_config *all = NULL;
-        scoped(git_config_free) git_config *local = NULL;
-        bool has_settings = git_repository_config(&all, sending->copy->repository) == 0 &&
-                            git_config_open_level(&local, all, GIT_CONFIG_LEVEL_LOCAL) == 0;
-        scoped_free char *settings = has_settings ? git_settings_harmless(local) : xstrdup("");
+        scoped(git_config_free) git_config *local = repository_own_settings(sending->copy->repository);
+        scoped_free char *settings = local ? git_settings_harmless(local) : xstrdup("");
         int r = add_text(sending, "HEAD", head, error);
         if (r == 0)
                 r = add_text(sending, "packed-refs", references, error);

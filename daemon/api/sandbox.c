@@ -31,8 +31,8 @@ static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_
         { "mounts", RPC_LIST, SETTING(mounts), "More folders, each `path` and `writable`.", 0, LIMIT_GRANTS, \
           .item = &mount }, \
         { "copies", RPC_LIST, SETTING(copies), \
-          "More private copies, each `path`, `workspace` and `sent`. The client sends their files.", 0, LIMIT_COPIES, \
-          .item = &copy }, \
+          "More private copies, each `path`, `workspace`, `remotes` and `sent`. The client sends their files.", 0, \
+          LIMIT_COPIES, .item = &copy }, \
         { "force", RPC_BOOL, SETTING(force), "Allow a home folder, or one that holds keys." }, \
         { "env", RPC_ENV, SETTING(env), "Variables for every new session." }, \
         { "allow", RPC_LIST, SETTING(allow), "More network rules, each as `rule.add` takes it.", 0, LIMIT_RULES, \
@@ -70,7 +70,7 @@ static const RpcField item = { .type = RPC_STRING, .min = 1, .max = LIMIT_SETUP_
 static const RpcField create_fields[] = {
         { "name", RPC_NAME, RPC_OPTIONAL, offsetof(Configure, name), "Default: made from the workspace's name." },
         { "ephemeral", RPC_BOOL, RPC_OPTIONAL, offsetof(Configure, ephemeral),
-          "Remove it once this connection has closed and no session runs." },
+          "Remove it once this connection has closed and no session runs, unless it holds a private copy." },
         SETTINGS_FIELDS,
         { 0 },
 };

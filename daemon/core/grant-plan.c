@@ -4,6 +4,7 @@
 #include "daemon/core/guard/guard.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
+#include "daemon/core/setup/copy.h"
 #include "daemon/core/tool/cover.h"
 #include "proto/log.h"
 #include "proto/path.h"
@@ -226,6 +227,15 @@ static int plan_check(GrantPlan *plan, Error *error) {
         return 0;
 }
 
+/* For a plan with one new entry, its last. A file that a copy has left out may still be lent for reading. */
+static int plan_check_one(GrantPlan *plan, Error *error) {
+        const Entry *entry = &plan->entries[plan->n_entries - 1];
+        int r = entry->file && !entry->writable
+                        ? 0
+                        : copies_check_share(plan->sandbox, entry->path, entry->writable, error);
+        return r < 0 ? refuse(plan, entry->path, r, error) : plan_check(plan, error);
+}
+
 int grant_plan_from_settings(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, GrantPlan **out,
                              Error *error) {
         if (settings->workspace && settings->no_workspace)
@@ -265,7 +275,7 @@ int grant_plan_from_approval(Sandbox *sandbox, const Owner *owner, const Approva
                                   .session = approval->keep ? 0 : approval->session },
                          approval->asked, error);
         if (r == 0)
-                r = plan_check(plan, error);
+                r = plan_check_one(plan, error);
         /* Nothing new is granted then, but it is still a decision. */
         if (r == 0 && plan->entries[plan->n_entries - 1].dropped)
                 r = audit_record(sandbox,
@@ -375,7 +385,7 @@ int grant_add(Sandbox *sandbox, const Owner *owner, const char *path, bool writa
         scoped(grant_plan_free) GrantPlan *plan = plan_new(sandbox, owner, force);
         r = plan_open(plan, path, writable, false, error);
         if (r == 0)
-                r = plan_check(plan, error);
+                r = plan_check_one(plan, error);
         if (r == 0)
                 r = grant_plan_apply(plan, error);
         /* Granting a folder again mends one whose file server has ended. */

@@ -7,6 +7,7 @@
 #include "daemon/core/network.h"
 #include "daemon/core/request.h"
 #include "daemon/core/session.h"
+#include "daemon/core/setup/copy.h"
 #include "daemon/core/tool/registry.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -106,8 +107,9 @@ void sandbox_lose_machine(Machine *machine) {
         task_start(loss_run, machine_ref(machine));
 }
 
+/* Work in a copy goes only on a client's word, and not with a closed terminal or a restart of sbxd. */
 static bool is_abandoned(const Sandbox *sandbox) {
-        return sandbox->ephemeral && !sandbox->held && TAILQ_EMPTY(&sandbox->sessions);
+        return sandbox->ephemeral && !sandbox->held && TAILQ_EMPTY(&sandbox->sessions) && !copies_have_arrived(sandbox);
 }
 
 static bool is_idle(const Sandbox *sandbox) {

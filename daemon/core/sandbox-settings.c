@@ -147,12 +147,16 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
 
         json_auto_t *before = json_incref(sandbox->setup);
         bool setup_changes = creating || !json_equal(plan.setup, sandbox->setup);
-        if (setup_changes || values_change(sandbox, settings, plan.env)) {
+        /* A copy that is stored will be sent, so the monitor knows first. But it needs a sandbox that is stored. */
+        r = creating ? 0 : copies_tell_monitor(sandbox, settings, before, plan.setup, error);
+        if (r == 0 && (setup_changes || values_change(sandbox, settings, plan.env))) {
                 AuditEntry entry = { "lifecycle", creating ? "create" : "set", NULL, "allow", "user" };
                 r = audit_record(sandbox, &entry, error);
                 if (r == 0)
                         r = values_store(sandbox, settings, plan.env, plan.setup, error);
         }
+        if (r == 0 && creating)
+                r = copies_tell_monitor(sandbox, settings, before, plan.setup, error);
         if (r < 0)
                 return r;
 

@@ -1,11 +1,13 @@
 """Private copies: --copy, --copy-from, diff, apply, and rm's warning. The tests share one VM, and each adds a copy."""
 import os
 import secrets
+import signal
 import stat
 from pathlib import Path
 
+import pexpect
 import pytest
-from harness import RpcError
+from harness import RpcError, wait_for
 
 BINARY = bytes(range(256)) * 1200
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -94,6 +96,7 @@ def test_the_tree_and_its_history_arrive_without_secrets(alice, main):
         "odd", "755", "text", " M text", "0", ""]
     assert main.state() == main.before
     assert alice.json("show", main.name)["grants"] == []
+    assert {"remotes": ["forge.test:443"], "private_read": None}.items() <= alice.json("monitor", main.name).items()
 
 
 def test_run_finds_the_copy_again_and_never_shares_the_folder(alice, main):
@@ -105,6 +108,8 @@ def test_run_finds_the_copy_again_and_never_shares_the_folder(alice, main):
     assert f"{main.path} (copy)" in alice.ctl("ls").stdout
     assert "cannot both share" in alice.ctl("set", main.name, "-w", main.path, check=False).stderr
     assert "would overlap" in alice.ctl("set", main.name, "--mount", f"{main.path}:rw", check=False).stderr
+    assert "would overlap" in alice.ctl("grant", main.name, main.path, "--rw", check=False).stderr
+    assert "works on a private copy" in alice.ctl("run", "-n", main.name, "--no-copy", check=False).stderr
     assert not (main.path / "mark").exists()
 
 
@@ -179,6 +184,30 @@ def test_hidden_and_protected_files_come_back_only_when_named(alice, add):
     assert project.host("cat .env .envrc") == "mine\nx\n"
 
 
+def test_nothing_lands_in_a_git_folder_by_another_name_or_in_a_nested_repositorys_hooks(add):
+    project = add("""git init -q --bare .bare; echo 'gitdir: ./.bare' >.git; git init -q --bare sub/deploy
+                     git init -q inner; git -C inner config core.hooksPath checks""", repository=False)
+    held = [".bare/config", ".bare/hooks/post-commit", "sub/deploy/hooks/update", "inner/checks/pre-commit"]
+    project.guest(f"mkdir inner/checks; echo x | tee -a {' '.join(held)} sub/fine inner/fine")
+    before = project.state()
+    said = project.ctl("apply").stderr
+    assert all(f"Held back: {project.path}/{name} " in said for name in held)
+    assert {str(path) for path, entry in project.state().items() if before.get(path) != entry} == \
+        {"sub/fine", "inner/fine"}
+
+
+def test_a_guest_that_lies_about_how_a_file_began_cannot_slip_a_line_past_diff(alice, add):
+    project = add(repository=False)
+    copy = next(copy for copy in alice.json("show", project.name)["copies"] if copy["path"] == str(project.path))
+    project.guest(f"""state=~/.sbx-copies/{copy["id"]}; echo unseen >>text
+        export GIT_INDEX_FILE=$state/forged GIT_DIR=$state/git GIT_WORK_TREE=.
+        git add text; git write-tree >$state/base; echo shown >>text""")
+    reviewed = project.ctl("diff")
+    assert "\n+unseen\n+shown\n" in reviewed.stdout
+    project.ctl("apply", "--expect", reviewed.stderr.split()[-1])
+    assert project.host("cat text") == LINES + "unseen\nshown\n"
+
+
 def test_commits_stay_commits_and_a_branch_only_moves_forward(add):
     project = add("git commit -q --allow-empty -m tip; git rev-parse HEAD >.git/shallow; echo mine | tee -a text draft")
     work = "git status -s; git rev-parse HEAD; cat text"
@@ -200,7 +229,7 @@ def test_commits_stay_commits_and_a_branch_only_moves_forward(add):
     project.host("git merge -q work; git branch other $(git commit-tree -p main~ -m mine main^{tree})")
     project.guest("echo 3 >loose")
     assert "has commits that the sandbox has not" in project.refused("--branch", "other")
-    assert project.ctl("apply").stdout == f"added     {project.path}/loose\n"
+    assert project.ctl("apply").stdout == f"modified  {project.path}/loose\n"
     assert project.host("cat loose") == "3\n"
 
     project.guest("""inner=$(printf '100755 blob %s\\tconfig\\n' $(git rev-parse HEAD:loose) | git mktree)
@@ -238,6 +267,65 @@ def test_sbxd_takes_a_path_that_is_not_on_its_machine(alice):
         assert (made["name"], made["workspace"], made["grants"]) == (name, f"/Users/me/{name}", [])
         with pytest.raises(RpcError, match="has not arrived"):
             rpc.call("session.start", sandbox=name)
+
+
+def with_catalogue(user, text):
+    folder = user.mkdir()
+    user.write(folder / "sbx/config.yaml", text)
+    return {"XDG_CONFIG_HOME": folder}
+
+
+def test_copy_in_a_settings_file_holds_only_for_a_new_sandbox_with_a_workspace(alice):
+    folder, env = alice.mkdir(), with_catalogue(alice, "defaults: {copy: true}\nprofiles: {safe: {copy: true}}\n")
+    for option, workspace in ("--no-workspace", None), ("--no-copy", str(folder)):
+        name = alice.ctl("create", ".", option, cwd=folder, env=env).stdout.strip()
+        said = alice.ctl("set", name, "--profile", "safe", cwd=alice.mkdir(), env=env).stderr
+        assert ("still shares its workspace" in said) == bool(workspace)
+        assert {"workspace": workspace, "copies": []}.items() <= alice.json("show", name).items()
+        alice.ctl("rm", "-f", name)
+
+
+def run_temporary(project, script, *options, env=None):
+    terminal = project.user.spawn("run", "--rm", "--no-proposal", "--cpus", "1", *options, "--", "bash", "-c", script,
+                                  cwd=project.path, env=env, encoding="utf-8", timeout=180)
+    terminal.expect_exact("holds unapplied work")
+    terminal.expect_exact("[y/N]")
+    assert project.host("ls -A") == "text\n"
+    terminal.sendline("y")
+    return terminal
+
+
+def test_a_temporary_sandbox_offers_to_apply_and_then_goes(alice):
+    project = Project(alice, "", repository=False)
+    terminal = run_temporary(project, "echo 1 >new; exit 7", env=with_catalogue(alice, "defaults: {copy: true}\n"))
+    terminal.expect(pexpect.EOF)
+    assert terminal.wait() == 7 and project.host("cat new") == "1\n"
+    assert project.path.name not in [sandbox["name"] for sandbox in alice.json("ls")]
+
+
+def test_a_temporary_copy_outlasts_its_client_and_sbxd_and_no_guest_holds_up_its_removal(make_daemon):
+    daemon = make_daemon()
+    user = daemon.user("alice")
+    project = Project(user, "", repository=False)
+    project.name = project.path.name
+    terminal = run_temporary(project, "echo 1 | tee new .envrc", "--copy", "--no-tty")
+    terminal.expect_exact("holds unapplied work: 1 changed file")
+    terminal.expect_exact("[y/N]")
+    terminal.sendintr()
+    terminal.expect(pexpect.EOF)
+    terminal.close()
+    assert terminal.signalstatus == signal.SIGINT
+
+    with user.rpc() as rpc:
+        rpc.call("sandbox.create", name="plain", ephemeral=True)
+        daemon.restart()
+    wait_for(lambda: [sandbox["name"] for sandbox in user.json("ls")] == [project.name])
+    project.ctl("apply", "--include", ".envrc")
+    assert project.host("cat new .envrc") == "1\n1\n"
+
+    project.guest("cd ~/.sbx-copies/*; rm saved; mkfifo saved")
+    said = user.ctl("rm", "-f", project.name).stderr
+    assert "It was not checked" in said and "in time" in said and user.json("ls") == []
 
 
 def test_rm_warns_of_unapplied_work_which_outlasts_a_stop(alice, main):

@@ -67,10 +67,10 @@ def actions(user, *name):
     return {rule["name"]: rule["action"] for rule in user.json("monitor", *name)["rules"]}
 
 
-def checkout(user):
+def checkout(user, remote=REMOTE):
     workspace = user.mkdir()
     user.run(["git", "init", "-q", workspace])
-    user.run(["git", "-C", workspace, "remote", "add", "origin", f"https://{REMOTE}/me/project.git"])
+    user.run(["git", "-C", workspace, "remote", "add", "origin", f"https://{remote}/me/project.git"])
     return workspace
 
 
@@ -151,6 +151,67 @@ def test_the_model_the_remote_and_downloads_pass_and_the_guest_cannot_repoint_th
     assert not succeeded(process)
     box.user.ctl("monitor", box.name, "--remote", other.name)
     box.sh(upload(other, 2 * MIB), timeout=120)
+
+
+def test_a_copy_is_private_data_and_may_go_to_its_own_remote(box, origins):
+    remote, other = sink(origins, "library-remote.test"), sink(origins)
+    box.allow(remote.name)
+    box.allow(other.name)
+    library = checkout(box.user, remote.name)
+    box.user.ctl("set", box.name, "--copy-from", library)
+    box.sh(f"{upload(remote, 2 * MIB)}; git -C {library} remote set-url origin {other.url}/a.git", timeout=120)
+    assert remote.received == 2 * MIB
+
+    process = begin(box, upload(other, 2 * MIB))
+    request = question(box, "upload", process)
+    assert ("private-read", str(library)) in chain(request)
+    box.user.ctl("deny", request["id"])
+    assert not succeeded(process)
+    box.user.ctl("set", box.name, "--no-copy-from", library)
+    assert remote.rule not in box.user.json("monitor", box.name)["remotes"]
+
+
+def test_an_allowance_for_the_model_serves_no_other_host(box, origins, netdaemon):
+    model, other = sink(origins), sink(origins)
+    box.give_secret("ANTHROPIC_API_KEY", "real-value-of-the-key", model.name)
+    box.allow(other.name)
+    settings = netdaemon.config.read_text()
+    try:
+        netdaemon.config.write_text(settings + "monitor: {volume: {when: [{event: upload, over: 1G}]}}\n")
+        netdaemon.user("root").ctl("reload")
+        box.user.ctl("monitor", box.name, "--reset")
+        box.sh(f"{upload(model, KIB)} && {upload(other, KIB)}", timeout=120)
+        totals = {rule["name"]: rule["when"][0]["total"] for rule in box.user.json("monitor", box.name)["rules"]}
+        assert (totals["upload"], totals["volume"]) == (64 * KIB, 128 * KIB)
+    finally:
+        netdaemon.config.write_text(settings)
+        netdaemon.user("root").ctl("reload")
+
+
+def test_refusals_add_up_without_a_burst(box, netdaemon):
+    def refuse(first, last):
+        box.sh(f"! curl -s 'http://refused-[{first}-{last}].test'", timeout=120)
+
+    refuse(1, 10)
+    netdaemon.restart()
+    refuse(11, 20)
+    assert waiting(box) == []
+    refuse(21, 21)
+    assert ("refusal", "refused-21.test:80") in chain(question(box, "refusals"))
+
+
+def test_an_approval_to_destroy_a_repository_is_for_that_one(make_netbox, netuser):
+    workspace = netuser.mkdir()
+    for name in "ab":
+        netuser.run(["git", "init", "-q", "--template=", workspace / name])
+    box = make_netbox("-w", workspace)
+    process = begin(box, "rm -r a/.git && rm -r b/.git")
+    for name, answer in ("a", "approve"), ("b", "deny"):
+        request = question(box, "deletion", process)
+        assert request["target"].startswith(f"{workspace}/{name}/.git")
+        netuser.ctl(answer, request["id"])
+    assert not succeeded(process)
+    assert not (workspace / "a/.git").exists() and (workspace / "b/.git/HEAD").exists()
 
 
 def test_a_rule_can_deny_or_only_log(box, origins):

@@ -142,7 +142,8 @@ static void an_answer_is_checked_before_it_is_kept(void **state) {
 
 static bool is_held(const char *path, const char *link_target) {
         json_auto_t *places = json_pack("[s]", "tools/hooks"), *include = json_pack("[s]", "mine/.envrc");
-        Review review = { .hidden.folder = "/w", .git_places = places, .include = include };
+        json_auto_t *hide = json_pack("[ss]", "config/prod.yaml", "vault/");
+        Review review = { .hidden = { "/w", hide }, .git_places = places, .include = include };
         scoped_free char *name = xstrdup(path);
         Change change = { name, .after = { link_target ? GIT_FILEMODE_LINK : GIT_FILEMODE_BLOB,
                                            blob(link_target ? link_target : "") } };
@@ -156,6 +157,8 @@ static void what_the_host_would_run_or_follow_is_held_back(void **state) {
         assert_true(is_held("tools", "a") && is_held(".vscode", "a") && is_held("docs/HEAD", NULL));
         assert_true(is_held("link", "/etc") && is_held("a/link", "../../b") && is_held("a/link", "b/.."));
         assert_true(is_held("link", ".git/hooks") && is_held("public/a.txt", "../.env") && is_held("link", ""));
+        assert_true(is_held("public/a", "../config/prod.yaml") && is_held("config/a", "prod.yaml"));
+        assert_true(is_held("link", "vault") && !is_held("link", "prod.yaml"));
 }
 
 static void add_file(const char *path, const char *text) {

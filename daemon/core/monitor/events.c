@@ -84,9 +84,20 @@ static bool alert_stands(Monitor *monitor) {
         return false;
 }
 
-static const json_t *sweep_running(Monitor *monitor, const char *kind) {
+/* What an approval covers: the .git that holds the path, or for files all. */
+static char *sweep_scope(const char *path, bool repository) {
+        size_t size = 0;
+        for (const char *at = path; repository && (at = strcasestr(at, "/.git")); at++)
+                if (strchr("/", at[strlen("/.git")]))
+                        size = (size_t)(at - path) + strlen("/.git");
+        return repository && !size ? xstrdup(path) : must(strndup(path, size));
+}
+
+static const json_t *sweep_running(Monitor *monitor, const char *kind, const char *scope) {
         const json_t *sweep = json_object_get(monitor->sweeps, kind);
         bool granted = json_get_bool(sweep, "granted");
+        if (granted && !streq(json_get_string(sweep, "scope"), scope))
+                return NULL;
         uint64_t pause_ms = granted ? UINT64_C(1000) * LIMIT_MONITOR_SWEEP_SECONDS : REFUSED_SWEEP_MS;
         bool running = sweep && now_monotonic_ms() - json_get_uint(sweep, "last") <= pause_ms;
         return running && !(granted && alert_stands(monitor)) ? sweep : NULL;
@@ -99,7 +110,8 @@ int monitor_judge_deletion(Sandbox *sandbox, const char *path, bool repository, 
                 return r;
 
         Event event = { repository ? EVENT_REPOSITORY_DELETION : EVENT_FILE_DELETION, path, 1 };
-        const json_t *sweep = sweep_running(monitor, event.kind);
+        scoped_free char *scope = sweep_scope(path, repository);
+        const json_t *sweep = sweep_running(monitor, event.kind, scope);
         bool granted = json_get_bool(sweep, "granted"), approved = false;
         if (!sweep) {
                 r = judge_and_remember(monitor, &event, false, &approved, error);
@@ -109,7 +121,8 @@ int monitor_judge_deletion(Sandbox *sandbox, const char *path, bool repository, 
         }
         if (sweep || approved || !granted)
                 json_object_set_new(monitor->sweeps, event.kind,
-                                    json_pack("{sb sI}", "granted", granted, "last", (json_int_t)now_monotonic_ms()));
+                                    json_pack("{sb ss sI}", "granted", granted, "scope", scope, "last",
+                                              (json_int_t)now_monotonic_ms()));
         *result = json_pack("{sb sb}", "granted", granted, "all", false);
         return 0;
 }

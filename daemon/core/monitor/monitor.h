@@ -17,6 +17,8 @@ int monitor_read_private(Sandbox *sandbox, const char *target, Error *error);
 /* Waits. Call it before a workspace is shared. The first time that its owner shares this path, notes its git remotes.
  */
 int monitor_note_workspace(Sandbox *sandbox, const Owner *owner, const Folder *folder, Error *error);
+/* The same for a private copy, whose client has read `urls`. They may be NULL. */
+int monitor_note_copy(Sandbox *sandbox, const char *path, const json_t *urls, Error *error);
 
 /* Waits, also for the user. Judges the deletion of one file that cannot be restored, or with `repository` of a .git.
  * `path` is the full host path. Gives {"granted", "all"}. "all" is false: each file of a sweep is counted. */

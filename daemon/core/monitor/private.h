@@ -13,7 +13,7 @@ typedef struct Monitor {
         struct event *save_gap;
         bool unsaved;
 
-        json_t *sweeps;    /* by kind of deletion: {"granted", "last"}, the answer that a run of them goes by */
+        json_t *sweeps;    /* by kind of deletion: {"granted", "scope", "last"}, the answer for a run of them */
         json_t *announced; /* by rule: the VM for which its alert has been put to the user */
         json_t *told;      /* the orders that the gate has confirmed; NULL while that is in doubt */
         uint64_t tellings;

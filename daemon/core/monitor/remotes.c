@@ -1,5 +1,5 @@
-/* The hosts of a workspace's own git remotes. A guest can rewrite .git/config, so it is read once, before any sandbox
- * of this owner has had the folder, and the note outlasts the sandbox. After that only the owner changes it. */
+/* The hosts of the git remotes of a workspace or a copy. A guest can rewrite .git/config, so it counts once, before any
+ * sandbox of this owner has had the folder, and the note outlasts the sandbox. After that only the owner changes it. */
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
@@ -7,22 +7,26 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/core/grant.h"
 #include "daemon/core/monitor/private.h"
+#include "daemon/core/setup/copy.h"
 #include "daemon/store/monitor.h"
 #include "proto/log.h"
 #include "proto/rule.h"
 
 #define BLANKS " \t\r"
 
-static void host_add(json_t *hosts, const char *host, uint16_t port) {
-        scoped_free char *written = host_port_format(host, port);
-        json_auto_t *text = json_string(written);
+static void add_once(json_t *hosts, json_t *text) {
         for (size_t i = 0; i < json_array_size(hosts); i++)
                 if (json_equal(json_array_get(hosts, i), text))
                         return;
         if (json_array_size(hosts) < LIMIT_MONITOR_REMOTES)
                 json_array_append(hosts, text);
+}
+
+static void host_add(json_t *hosts, const char *host, uint16_t port) {
+        scoped_free char *written = host_port_format(host, port);
+        json_auto_t *text = json_string(written);
+        add_once(hosts, text);
 }
 
 /* "scheme://[user@]host[:port]/path", or ssh's "[user@]host:path". Anything else is a folder. */
@@ -111,20 +115,40 @@ int monitor_note_workspace(Sandbox *sandbox, const Owner *owner, const Folder *f
         return r < 0 ? r : monitor_update_gate(monitor, error);
 }
 
-json_t *remotes_of(const Sandbox *sandbox) {
-        const Grant *workspace = grant_workspace(sandbox);
-        json_t *hosts = NULL;
+int monitor_note_copy(Sandbox *sandbox, const char *path, const json_t *urls, Error *error) {
+        json_auto_t *hosts = json_array();
+        for (size_t i = 0; i < json_array_size(urls); i++)
+                url_add(hosts, json_string_value(json_array_get(urls, i)));
+        Monitor *monitor;
+        int r = store_remotes_add(sandbox->daemon->store, sandbox->owner, path, hosts, LIMIT_MONITOR_WORKSPACES, error);
+        if (r < 0 || (r = monitor_get(sandbox, &monitor, error)) < 0)
+                return r;
+        return monitor_update_gate(monitor, error);
+}
+
+static void add_noted(json_t *hosts, const Sandbox *sandbox, const char *path) {
+        json_auto_t *noted = NULL;
         Error error;
-        if (workspace && store_remotes_get(sandbox->daemon->store, sandbox->owner, workspace->path, &hosts, &error) < 0)
+        if (path && store_remotes_get(sandbox->daemon->store, sandbox->owner, path, &noted, &error) < 0)
                 log_error("%s: %s", sandbox->name, error.message);
-        return hosts ? hosts : json_array();
+        for (size_t i = 0; i < json_array_size(noted); i++)
+                add_once(hosts, json_array_get(noted, i));
+}
+
+json_t *remotes_of(const Sandbox *sandbox) {
+        const json_t *copies = json_object_get(sandbox->setup, "copies");
+        json_t *hosts = json_array();
+        add_noted(hosts, sandbox, workspace_path(sandbox));
+        for (size_t i = 0; i < json_array_size(copies); i++)
+                add_noted(hosts, sandbox, json_get_string(json_array_get(copies, i), "path"));
+        return hosts;
 }
 
 int remotes_set(Sandbox *sandbox, const json_t *texts, Error *error) {
-        const Grant *workspace = grant_workspace(sandbox);
+        const char *workspace = workspace_path(sandbox);
         if (!workspace)
                 return error_set(error, EINVAL, "Approve an upload with --keep to let a host pass.",
-                                 "'%s' has no shared workspace, and so no remote", sandbox->name);
+                                 "'%s' has no workspace, and so no remote", sandbox->name);
 
         json_auto_t *hosts = json_array();
         for (size_t i = 0; i < json_array_size(texts); i++) {
@@ -135,7 +159,6 @@ int remotes_set(Sandbox *sandbox, const json_t *texts, Error *error) {
                 host_add(hosts, pattern.host, pattern.port);
         }
         scoped_free char *detail = must(json_dumps(hosts, JSON_COMPACT));
-        int r = audit_record(sandbox, &(AuditEntry){ "monitor", "remotes", workspace->path, "allow", "user", detail },
-                             error);
-        return r < 0 ? r : store_remotes_put(sandbox->daemon->store, sandbox->owner, workspace->path, hosts, error);
+        int r = audit_record(sandbox, &(AuditEntry){ "monitor", "remotes", workspace, "allow", "user", detail }, error);
+        return r < 0 ? r : store_remotes_put(sandbox->daemon->store, sandbox->owner, workspace, hosts, error);
 }

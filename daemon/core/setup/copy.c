@@ -5,6 +5,7 @@
 
 #include "daemon/core/folder-policy.h"
 #include "daemon/core/grant.h"
+#include "daemon/core/monitor/monitor.h"
 #include "proto/copy.h"
 #include "proto/log.h"
 #include "proto/path.h"
@@ -12,12 +13,17 @@
 typedef struct WantedCopy {
         const char *path;
         bool workspace, sent;
+        json_t *remotes;
 } WantedCopy;
+
+static const RpcField url = { .type = RPC_STRING, .min = 1, .max = LIMIT_PATH_BYTES };
 
 const RpcField copy_fields[] = {
         { "path", RPC_PATH, RPC_REQUIRED, offsetof(WantedCopy, path), "The original, on the client's machine." },
         { "workspace", RPC_BOOL, RPC_OPTIONAL, offsetof(WantedCopy, workspace), "Commands start in it." },
         { "sent", RPC_BOOL, RPC_OPTIONAL, offsetof(WantedCopy, sent), "Its files are in the guest." },
+        { "remotes", RPC_LIST, RPC_OPTIONAL, offsetof(WantedCopy, remotes), "The URLs of its git remotes.", 0,
+          LIMIT_MONITOR_REMOTES, .item = &url },
         { 0 },
 };
 
@@ -104,6 +110,18 @@ static int check_apart(const json_t *copies, const char *shared, bool writable, 
         return 0;
 }
 
+int copies_check_share(const Sandbox *sandbox, const char *path, bool writable, Error *error) {
+        return check_apart(copies_of(sandbox->setup), path, writable, error);
+}
+
+bool copies_have_arrived(const Sandbox *sandbox) {
+        const json_t *copies = copies_of(sandbox->setup);
+        for (size_t i = 0; i < json_array_size(copies); i++)
+                if (json_get_bool(json_array_get(copies, i), "sent"))
+                        return true;
+        return false;
+}
+
 static int check_shares(const Sandbox *sandbox, const SandboxSettings *settings, const json_t *copies, Error *error) {
         const Grant *grant = settings->no_workspace ? NULL : grant_workspace(sandbox);
         const char *shared = settings->workspace ? settings->workspace : grant ? grant->path : NULL;
@@ -143,6 +161,26 @@ int copies_plan(const Sandbox *sandbox, const SandboxSettings *settings, json_t 
                         return r;
         }
         return check_shares(sandbox, settings, copies, error);
+}
+
+/* No gate sees a read on the guest's own disk, so a copy beside the workspace counts as read when it is made. */
+int copies_tell_monitor(Sandbox *sandbox, const SandboxSettings *settings, const json_t *before, const json_t *planned,
+                        Error *error) {
+        const json_t *earlier = copies_of(before);
+        int r = 0;
+        for (size_t i = 0; r == 0 && i < json_array_size(settings->copies); i++) {
+                WantedCopy wanted = { 0 };
+                if ((r = rpc_decode(copy_fields, json_array_get(settings->copies, i), &wanted, error)) < 0)
+                        break;
+                scoped_free char *path = path_absolute("/", wanted.path);
+                if (wanted.sent && index_of(earlier, "path", path) < json_array_size(earlier))
+                        continue;
+                if (!streq(path, json_get_string(workspace_copy(copies_of(planned)), "path")))
+                        r = monitor_read_private(sandbox, path, error);
+                if (r == 0)
+                        r = monitor_note_copy(sandbox, path, wanted.remotes, error);
+        }
+        return r;
 }
 
 /* Longer than a share's tag, by which the guest's list of folders tells the two apart. */

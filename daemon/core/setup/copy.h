@@ -8,6 +8,13 @@ extern const RpcField copy_fields[];
 
 /* Replaces the list in `setup`, which must not be the sandbox's own, by what the settings make of it. */
 int copies_plan(const Sandbox *sandbox, const SandboxSettings *settings, json_t *setup, Error *error);
+/* Waits. `before` and `planned` are the set-up without and with these settings. */
+int copies_tell_monitor(Sandbox *sandbox, const SandboxSettings *settings, const json_t *before, const json_t *planned,
+                        Error *error);
+/* Fails if sharing `path` would share the original of a copy. */
+int copies_check_share(const Sandbox *sandbox, const char *path, bool writable, Error *error);
+/* Whether the guest's disk may hold work that exists nowhere else. */
+bool copies_have_arrived(const Sandbox *sandbox);
 /* Brings a running guest from the copies of the set-up `before` to the sandbox's present ones. */
 int copies_apply(Sandbox *sandbox, const json_t *before, Error *error);
 /* Fails only with the link: a guest that has lost a copy must still start. */

@@ -1,6 +1,11 @@
 /* One draw is under way at a time, for the connection that has waited longest. It is not withdrawn when that one ends,
- * so a client that gives up before the user has answered finds the way open when it tries again. */
+ * so a client that gives up before the user has answered finds the way open when it tries again.
+ *
+ * A draw is charged only to the counts that do not leave its host out. So it serves only hosts with the same counts, or
+ * a byte to the model would buy an allowance for anybody. */
 #include "daemon/gate/monitor/meter.h"
+
+#include <string.h>
 
 #include "proto/limits.h"
 #include "proto/rule.h"
@@ -12,10 +17,10 @@ struct Meters {
         Gate *gate;
         json_t *uploads, *model;
 
-        uint64_t allowance;
-        json_t *sent; /* bytes by target, since the last draw */
+        json_t *allowances; /* bytes, by the `counts` of a meter */
+        json_t *sent;       /* bytes by target, since the last draw */
         TAILQ_HEAD(, Meter) waiting;
-        char *drawing; /* the target of the draw that is under way */
+        char *drawing, *drawing_counts; /* of the meter whose draw is under way */
 
         json_t *intake; /* the time by target, since the last report */
         struct event *report_gap;
@@ -26,7 +31,8 @@ struct Meter {
         Gate *gate;
         char *host, *target;
         uint16_t port;
-        bool counted, waiting;
+        char *counts; /* for each count, '1' if it applies and else '0'. NULL if none does */
+        bool waiting;
         uint64_t noted_ms;
 
         void (*refused)(void *userdata);
@@ -53,15 +59,16 @@ static bool is_among(const Meter *meter, const json_t *hosts) {
         return false;
 }
 
-static bool is_counted(const Meter *meter) {
+static char *counts_of(const Meter *meter) {
         const Meters *meters = meter->gate->meters;
-        for (size_t i = 0; meters && i < json_array_size(meters->uploads); i++)
-                if (!is_among(meter, json_array_get(meters->uploads, i)))
-                        return true;
-        return false;
+        size_t size = meters ? json_array_size(meters->uploads) : 0;
+        scoped_free char *counts = size ? xcalloc(size + 1, 1) : NULL;
+        for (size_t i = 0; i < size; i++)
+                counts[i] = is_among(meter, json_array_get(meters->uploads, i)) ? '0' : '1';
+        return counts && strchr(counts, '1') ? ptr_move(&counts) : NULL;
 }
 
-/* These maps only say where things went, for the chain of events, so the oldest entry may go. */
+/* The oldest entry may go: it says where things went, for the chain of events, or is an allowance that is paid for. */
 static void map_set(json_t *map, const char *target, uint64_t value) {
         json_object_set_new(map, target, json_integer((json_int_t)value));
         if (json_object_size(map) > LIMIT_MONITOR_CHAIN_TARGETS)
@@ -83,7 +90,7 @@ static void wake_all(Meters *meters) {
 
 static void on_drawn(json_t *result, const Error *error, void *userdata) {
         Meters *meters = userdata;
-        scoped_free char *target = ptr_move(&meters->drawing);
+        scoped_free char *target = ptr_move(&meters->drawing), *counts = ptr_move(&meters->drawing_counts);
         /* The next sbxd sends its orders, which wakes them. */
         if (error && (!meters->gate->daemon || rpc_peer_has_ended(meters->gate->daemon)))
                 return;
@@ -92,7 +99,7 @@ static void on_drawn(json_t *result, const Error *error, void *userdata) {
         TAILQ_FOREACH_SAFE(meter, &meters->waiting, link, next)
                 if (error && streq(meter->target, target))
                         meter->refused(meter->owner);
-        meters->allowance += json_get_uint(result, "bytes");
+        map_set(meters->allowances, counts, json_get_uint(meters->allowances, counts) + json_get_uint(result, "bytes"));
         wake_all(meters);
 }
 
@@ -100,6 +107,7 @@ static void draw(Meters *meters, const Meter *meter) {
         if (meters->drawing || !meters->gate->daemon_ready)
                 return;
         meters->drawing = xstrdup(meter->target);
+        meters->drawing_counts = xstrdup(meter->counts);
         rpc_call(meters->gate->daemon, "monitor.upload",
                  json_pack("{ss si so}", "host", meter->host, "port", meter->port, "sent", meters->sent), -1, 0,
                  on_drawn, meters);
@@ -109,11 +117,13 @@ static void draw(Meters *meters, const Meter *meter) {
 size_t meter_room(Meter *meter, size_t size) {
         if (!meter)
                 return size;
-        meter->counted = is_counted(meter);
+        free(meter->counts);
+        meter->counts = counts_of(meter);
         Meters *meters = meter->gate->meters;
-        if (!meter->counted || meters->allowance > 0) {
+        uint64_t room = meter->counts ? json_get_uint(meters->allowances, meter->counts) : UINT64_MAX;
+        if (room > 0) {
                 stop_waiting(meter);
-                return meter->counted ? MIN(size, meters->allowance) : size;
+                return MIN(size, room);
         }
         if (!meter->waiting)
                 TAILQ_INSERT_TAIL(&meters->waiting, meter, link);
@@ -123,10 +133,11 @@ size_t meter_room(Meter *meter, size_t size) {
 }
 
 void meter_spend(Meter *meter, size_t size) {
-        if (!meter || !meter->counted)
+        if (!meter || !meter->counts)
                 return;
         Meters *meters = meter->gate->meters;
-        meters->allowance -= size;
+        uint64_t room = json_get_uint(meters->allowances, meter->counts);
+        map_set(meters->allowances, meter->counts, room - MIN(size, room));
         map_set(meters->sent, meter->target, json_get_uint(meters->sent, meter->target) + size);
 }
 
@@ -165,6 +176,7 @@ void meters_take_orders(Gate *gate, const MeterOrders *orders) {
         if (!gate->meters) {
                 gate->meters = xnew(Meters);
                 *gate->meters = (Meters){ .gate = gate,
+                                          .allowances = must(json_object()),
                                           .sent = must(json_object()),
                                           .intake = must(json_object()),
                                           .report_gap = must(evtimer_new(gate->base, on_gap_over, gate)) };
@@ -201,6 +213,7 @@ void meter_free(Meter *meter) {
         if (!meter)
                 return;
         stop_waiting(meter);
+        free(meter->counts);
         free(meter->host);
         free(meter->target);
         free(meter);
