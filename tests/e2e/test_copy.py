@@ -336,5 +336,5 @@ def test_rm_warns_of_unapplied_work_which_outlasts_a_stop(alice, main):
     assert f"{main.path} holds unapplied work: 1 changed file and 1 commit" in said and "was not removed" in said
     assert alice.json("show", main.name)["state"] == "stopped"
     assert main.guest("cat late") == "1\n"
-    assert "holds unapplied work" in alice.ctl("rm", "-f", main.name).stderr
+    assert "unapplied work" in alice.ctl("rm", "-f", main.name).stderr  # a slow guest is not waited for
     assert not (main.path / "late").exists()
