@@ -9,3 +9,7 @@
 #define REPORT_ACTION_BYTES 32
 #define REPORT_TARGET_BYTES 1024
 #define REPORT_DETAIL_BYTES 512
+
+/* Of one objects.keep: a file's content as it is, and with LF for CRLF. */
+#define KEEP_BLOBS 2
+#define KEEP_BLOB_DIGITS 40

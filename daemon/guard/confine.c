@@ -5,8 +5,14 @@
 
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "proto/io.h"
+
+/* Twice what the largest inode table and ledger take. Git's packs are mapped read-only, and do not count. */
+#define MEMORY_BYTES ((rlim_t)2 << 30)
 
 typedef struct AllowedCall {
         int number;
@@ -54,6 +60,25 @@ static const AllowedCall calls[] = {
         { SCMP_SYS(exit_group) },
 };
 /* clang-format on */
+
+/* libgit2 unpacks an object to the size that it claims, and the guest can write objects. */
+int confine_memory(Error *error) {
+        /* Counted from what is in use already, which depends on how the program was built. */
+        scoped_free char *sizes = NULL;
+        int r = file_read("/proc/self/statm", KIB, &sizes, NULL, error);
+        if (r < 0)
+                return r;
+        rlim_t pages = 0;
+        char *rest = sizes;
+        for (int field = 0; field < 6; field++) /* the sixth is the data */
+                pages = strtoull(rest, &rest, 10);
+
+        struct rlimit limit;
+        if (getrlimit(RLIMIT_DATA, &limit) < 0)
+                return error_system(error, errno, "cannot read the limit on memory");
+        limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, pages * (rlim_t)sysconf(_SC_PAGESIZE) + MEMORY_BYTES);
+        return setrlimit(RLIMIT_DATA, &limit) < 0 ? error_system(error, errno, "cannot limit the memory") : 0;
+}
 
 int confine_system_calls(Error *error) {
         scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));

@@ -106,7 +106,7 @@ typedef struct GuardOp {
 int journal_start(Guard *guard, int ledger, Error *error); /* takes over the descriptor */
 int policy_start(Guard *guard, json_t *settings, Error *error);
 /* What sbxd may call besides guard.hello. */
-extern const RpcMethod policy_methods[];
+extern const RpcMethod policy_methods[], journal_methods[];
 
 /* For an entry that exists, in lookups, listings and step 1. The guest may already hold a folder that is hidden later,
  * so this judges the whole path. It reports nothing. */

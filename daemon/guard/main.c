@@ -39,7 +39,7 @@ static void answer(const Error *failure) {
 }
 
 static int prepare(Guard *guard, Error *error) {
-        static const RpcMethod *const tables[] = { policy_methods, NULL };
+        static const RpcMethod *const tables[] = { policy_methods, journal_methods, NULL };
         closefrom(GUARD_LEDGER_FD + 1);
         umask(0); /* the guest has applied its own */
         signal(SIGPIPE, SIG_IGN);
@@ -53,6 +53,9 @@ static int prepare(Guard *guard, Error *error) {
 
         json_auto_t *policy = NULL;
         int r = read_order(guard, &policy, error);
+        if (r < 0)
+                return r;
+        r = confine_memory(error);
         if (r < 0)
                 return r;
         guard->root = open(guard->root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);

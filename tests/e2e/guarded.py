@@ -55,7 +55,7 @@ class Guarded:
         self.policy = {"hide": [], "unhide": [], "revealed": [], "private": False, **policy}
         self.order = {"path": str(self.real), "writable": writable, **({"file": file} if file else {})}
         self.calls = []
-        self.answers = {"audit.report": {}, "file.private": {}}
+        self.answers = {"audit.report": {}, "file.private": {}, "objects.keep": {"kept": False}}
         self.process = self._link = None
         self._open, self._results, self._ids, self._sending = [], queue.Queue(), itertools.count(1), threading.Lock()
 

@@ -113,6 +113,41 @@ def test_an_agent_gets_a_hidden_file_for_its_session_and_no_more_than_was_approv
     assert not readable(box, ".env")
 
 
+def test_a_pattern_with_a_path_also_hides_in_a_grant_above_or_below(box):
+    user, outer = box.user, box.user.mkdir()
+    middle = outer / "app [1]"
+    for name in ("prod.yaml", "dev.yaml"):
+        user.write(middle / "config" / name, SECRET)
+    user.ctl("set", box.name, "--hide", "config/prod.yaml")
+    user.ctl("grant", box.name, middle)
+    for other in (outer, middle / "config"):
+        user.ctl("grant", box.name, other)
+        found = box.sh(f"""findmnt -lnt virtiofs -o TARGET | grep -vF {box.workspace} |
+                           while read -r top; do find "$top" -name '*.yaml' -printf '%f\\n'; done""", root=True)
+        assert set(found.stdout.split()) == {"dev.yaml"}
+        assert readable(box, middle / "config/prod.yaml", middle / "config/dev.yaml") == [f"{middle}/config/dev.yaml"]
+        user.ctl("revoke", box.name, other)
+    user.ctl("revoke", box.name, middle)
+    user.ctl("set", box.name, "--no-hide", "config/prod.yaml")
+
+
+def test_a_large_switch_of_branch_in_a_linked_worktree_asks_nothing(box):
+    user, top = box.user, box.user.mkdir()
+    user.run(["bash", "-ec", """git init -qb main main; cd main; git config user.name A; git config user.email a@b.test
+              git commit -q --allow-empty -m first; git worktree add -q ../tree; cd ../tree
+              for i in $(seq 60); do echo $i >$i.md; done; git add .; git commit -qm pages; echo mine >draft"""], cwd=top)
+    for folder in ("tree", "main/.git"):
+        user.ctl("grant", box.name, top / folder, "--rw")
+    user.ctl("monitor", box.name, "deletion=deny")
+    box.sh(f"cd {top}/tree && git switch -q --detach main && git gc -q")
+    assert sorted(os.listdir(top / "tree")) == [".git", "draft"]
+    assert box.sh(f"rm -rf {top}/main/.git/objects", check=False).returncode != 0
+    user.run(["git", "archive", "-o", "/dev/null", "tree"], cwd=top / "main")
+    user.ctl("monitor", box.name, "deletion=default", "--reset")
+    for folder in ("tree", "main/.git"):
+        user.ctl("revoke", box.name, top / folder)
+
+
 def test_a_symlink_does_not_turn_a_grant_into_one_of_a_hidden_file(box):
     box.sh("ln -s .env harmless.txt")
     assert "symlink" in box.user.ctl("grant", box.name, box.workspace / "harmless.txt", check=False).stderr

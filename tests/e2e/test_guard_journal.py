@@ -1,6 +1,9 @@
 """What the guard remembers, reports and holds, with the real sbx-guard and real git, and the test as its sbxd."""
 import concurrent.futures
 import os
+import re
+import zlib
+from pathlib import Path
 
 import pytest
 from guarded import Guarded, settle
@@ -204,3 +207,81 @@ def test_a_large_reformat_may_be_committed_or_thrown_away(guard):
     guard.guest("""for file in src/*.js; do echo 'x = 0' >>$file; done; git checkout -q src/*.js
                    git switch -qc format; sed -i 's/=/ = /' src/*; git commit -qam format; git switch -q main""")
     assert asked(guard) == []
+
+
+INNER = """
+    echo public >.env; git add .env; git commit -qm env; git clone -q . ../library
+    git worktree add -q tree; git -c protocol.file.allow=always submodule -q add ../library vendor/lib
+    for top in tree vendor/lib; do echo mine >$top/draft; echo secret >$top/.env.local; done
+"""
+
+
+@pytest.mark.parametrize("top, git", [("tree", ".git/worktrees/tree"), ("vendor/lib", ".git/modules/vendor/lib")])
+def test_a_worktree_or_submodule_in_the_folder_has_its_own_index_and_objects(guard, top, git):
+    guard.host(f"{INNER} cd {top}; echo own >own; git add own; git commit -qm own")
+    guard.guest(f"""export GIT_DIR=$PWD/{git} GIT_WORK_TREE=$PWD/{top}; cd {top}; grep -q public .env
+                    git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),.env.local
+                    test ! -e .env.local; grep -q public .env; rm -r src own; ! rm draft""")
+    assert asked(guard) == [f"{top}/draft"]
+
+
+def test_a_git_file_that_the_sandbox_wrote_makes_no_secret_tracked(guard):
+    guard.host(f"{INNER} mkdir app; echo secret >app/.env")
+    guard.guest("cat tree/.env; echo gitdir: ../.git/worktrees/tree | cat >app/.git; test ! -e app/.env")
+    guard.guest("rm app/.git; mv tree/.git app/.git; test ! -e app/.env")
+
+
+@pytest.mark.parametrize("attack", [
+    "rm -rf .git/modules", "mv .git/modules/vendor/lib/objects gone",
+    "mkdir .git/modules/vendor/objects; cp .git/HEAD .git/modules/vendor; rm -rf .git/modules/vendor/lib/objects",
+])
+def test_a_submodules_history_is_a_repository_too(guard, attack):
+    guard.host(INNER)
+    guard.guest("git -C vendor/lib gc -q; rm -r .git/worktrees")
+    assert asked(guard) == []
+    guard.guest(attack, check=False)
+    assert any(call["repository"] for call in guard.sent("file.destroy"))
+    guard.host("git -C vendor/lib archive HEAD >/dev/null")
+
+
+def test_a_share_that_is_a_git_folder_is_a_repository(guard):
+    guard.host("git clone -q --bare --no-hardlinks . ../bare; mkdir ../bare/tree; echo mine >../bare/tree/draft")
+    with Guarded(real=guard.real / ".git") as named, Guarded(real=guard.folder / "bare") as bare:
+        for share in (named, bare):
+            share.answers["file.destroy"] = NO
+            share.guest("git --git-dir=. gc -q")
+            assert asked(share) == []
+            share.guest("! rm -rf objects")
+            assert share.sent("file.destroy")[0]["repository"]
+            share.host("git --git-dir=. archive HEAD >/dev/null")
+        bare.guest("! rm tree/draft")
+
+
+def test_the_guard_of_a_worktrees_repository_says_what_it_can_restore_and_keeps_that(guard):
+    guard.host("git worktree add -q ../tree; echo one >../tree/draft; echo two >../tree/stored")
+    with Guarded(real=guard.folder / "tree") as tree:
+        tree.answers["file.destroy"] = NO
+        tree.answers["objects.keep"] = lambda params: guard.call(
+            "objects.keep", blobs=params["blobs"], git_folder=os.path.relpath(params["git_folder"], guard.real))
+        tree.guest("echo formatted >src/1.c; rm -r src; ! rm draft")
+        assert asked(tree) == ["draft"]
+
+        guard.guest("echo two | git hash-object -w --stdin")
+        tree.guest("rm stored")
+        guard.guest("git prune", check=False)
+        assert len(asked(guard)) == 1
+
+        tree.disconnect()
+        tree.guest("! rm link")
+
+
+def test_an_object_that_unpacks_to_gigabytes_restores_nothing_and_takes_no_memory(guard):
+    packer = zlib.compressobj()
+    head, mebibyte = (packer.compress(part) + packer.flush(zlib.Z_FULL_FLUSH)
+                      for part in (b"blob %d\0" % (3 << 30), bytes(1 << 20)))
+    blob = guard.host("git hash-object notes.txt").stdout.strip()
+    (guard.seen / ".git/objects" / blob[:2]).mkdir(exist_ok=True)
+    (guard.seen / ".git/objects" / blob[:2] / blob[2:]).write_bytes(head + mebibyte * (3 << 10))
+    guard.guest("! rm notes.txt")
+    assert asked(guard) == ["notes.txt"]
+    assert int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{guard.process.pid}/status").read_text())[1]) < 500_000

@@ -4,6 +4,9 @@ import random
 import re
 import shlex
 import stat
+import subprocess
+import sys
+import time
 
 import pytest
 from guarded import Guarded, settle
@@ -114,6 +117,38 @@ def test_what_the_guest_made_is_its_own_until_the_host_changes_it(folder):
                 use()
     folder.fails("cat .env", "touch .env")
     assert folder.read(".env") == SECRET
+
+
+SPY = """
+import os, sys
+fd = os.open(sys.argv[1], os.O_RDWR | os.O_CREAT)
+print(flush=True)
+try:
+    while not (seen := os.pread(fd, 100, 0)):
+        if sys.argv[2] == "touch":
+            os.utime(fd)
+    print(seen)
+except OSError:
+    pass
+"""
+
+
+@pytest.mark.parametrize("busy", ["read", "touch"])
+def test_a_guest_that_is_busy_on_its_own_file_does_not_catch_what_the_host_saves_into_it(folder, busy):
+    for number in range(60):
+        name = f".env.{number}"
+        with subprocess.Popen([sys.executable, "-Sc", SPY, folder.seen / name, busy], stdout=subprocess.PIPE) as spy:
+            spy.stdout.readline()
+            time.sleep(0.005)
+            (folder.real / name).write_text(SECRET)
+            assert spy.stdout.read() == b""
+
+
+def test_a_share_that_lies_in_a_folder_of_packages_is_protected_all_the_same(folder):
+    folder.host("mkdir -p node_modules/patched")
+    with Folder(real=folder.real / "node_modules/patched") as inside:
+        inside.refuses(".envrc", ".vscode/tasks.json")
+        inside.guest("mkdir -p node_modules/a; cp draft node_modules/a/.envrc")
 
 
 def test_a_secrets_name_cannot_be_made_an_alias_of_a_visible_file(folder):

@@ -1,13 +1,17 @@
 /* All that a guard can ask of sbxd. Every field is untrusted, and a method acts only within the grant that the
- * connection belongs to. */
+ * connection belongs to, but for objects.keep, which asks another guard of the same sandbox. */
+#include <string.h>
+
 #include "daemon/core/audit.h"
 #include "daemon/core/guard/guard-private.h"
 #include "daemon/core/monitor/monitor.h"
 #include "proto/guard-link.h"
+#include "proto/path.h"
 
 #define WAKE_PATHS_MAX 256
 #define WAKE_BYTES_MAX (128 * KIB)
 #define WAKE_TIMEOUT_MS 5000
+#define KEEP_TIMEOUT_MS (LIMIT_GUARD_ANSWER_SECONDS * UINT64_C(1000))
 
 typedef struct OnPath {
         const char *path;
@@ -63,6 +67,41 @@ static int file_destroy(RpcCall *call, const void *params, json_t **result, Erro
         if (r < 0)
                 return r;
         return monitor_judge_deletion(sandbox_of(call), path, ((const OnPath *)params)->repository, result, error);
+}
+
+typedef struct Keep {
+        const char *git_folder;
+        json_t *blobs;
+} Keep;
+
+static const RpcField keep_fields[] = {
+        { "git_folder", RPC_STRING, RPC_REQUIRED, offsetof(Keep, git_folder), NULL, 1, LIMIT_PATH_BYTES },
+        { "blobs", RPC_LIST, RPC_REQUIRED, offsetof(Keep, blobs), NULL, 1, KEEP_BLOBS,
+          .item = &(const RpcField){ .type = RPC_STRING, .min = KEEP_BLOB_DIGITS, .max = KEEP_BLOB_DIGITS } },
+        { 0 },
+};
+
+/* Passes the question on to the guard through which this sandbox can write that git folder. Only a yes or no returns.
+ */
+static int objects_keep(RpcCall *call, const void *params, json_t **result, Error *error) {
+        const Keep *keep = params;
+        if (task_is_cancelled())
+                return error_set(error, ECANCELED, NULL, "the share has ended");
+        scoped_free char *folder = path_absolute("/", keep->git_folder);
+        Grant *holder = NULL, *grant;
+        TAILQ_FOREACH(grant, &sandbox_of(call)->grants, link)
+                if (grant->guard && grant->writable && !grant->file && !grant->revoked &&
+                    path_within(folder, grant->path) && (!holder || path_within(grant->path, holder->path)))
+                        holder = grant;
+
+        json_auto_t *untrusted = NULL;
+        if (holder) {
+                const char *rest = folder + strlen(holder->path) + !streq(folder, holder->path);
+                guard_call(holder, "objects.keep", json_pack("{ss sO}", "git_folder", rest, "blobs", keep->blobs),
+                           KEEP_TIMEOUT_MS, &untrusted, NULL);
+        }
+        *result = json_pack("{sb}", "kept", json_get_bool(untrusted, "kept"));
+        return 0;
 }
 
 typedef struct Batch {
@@ -162,6 +201,7 @@ const RpcMethod guard_methods[] = {
         { "write.ask", write_ask, write_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
         { "file.private", file_private, private_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
         { "file.destroy", file_destroy, destroy_fields, sizeof(OnPath), .flags = GUARD_METHOD_WAITS },
+        { "objects.keep", objects_keep, keep_fields, sizeof(Keep), .flags = GUARD_METHOD_WAITS },
         { "file.wake", file_wake, wake_fields, sizeof(Batch), .flags = GUARD_METHOD_WAITS },
         { 0 },
 };

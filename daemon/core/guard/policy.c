@@ -60,11 +60,37 @@ static json_t *revealed_in(const Grant *share) {
         return revealed;
 }
 
+static json_t *glob_below(const char *folder, const char *glob) {
+        scoped_free char *escaped = xcalloc(2 * strlen(folder) + 1, 1);
+        for (char *out = escaped; *folder; *out++ = *folder++)
+                if (strchr("*?[\\", *folder))
+                        *out++ = '\\';
+        return json_sprintf("%s/%s", escaped, glob);
+}
+
+/* A pattern with a path counts from the top of each share. What it hides there must not show in a share that overlaps
+ * that one. */
+static json_t *hidden_in(const Grant *share) {
+        const json_t *globs = json_object_get(share->sandbox->setup, "hide");
+        json_t *all = json_deep_copy(globs);
+        const Grant *grant;
+        TAILQ_FOREACH(grant, &share->sandbox->grants, link) {
+                if (share->file || grant->file || grant->revoked || !grant->path ||
+                    (!below(grant->path, share->path) && !below(share->path, grant->path)))
+                        continue;
+                for (size_t i = 0; i < json_array_size(globs); i++) {
+                        const char *glob = json_string_value(json_array_get(globs, i)), *slash = strchr(glob, '/');
+                        if (slash && slash[1])
+                                json_array_append_new(all, glob_below(grant->path, glob));
+                }
+        }
+        return all;
+}
+
 json_t *guard_policy(const Grant *grant) {
         const json_t *setup = grant->sandbox->setup;
-        return must(json_pack("{sO sO so sb}", "hide", json_object_get(setup, "hide"), "unhide",
-                              json_object_get(setup, "unhide"), "revealed", revealed_in(grant), "private",
-                              !grant->workspace));
+        return must(json_pack("{so sO so sb}", "hide", hidden_in(grant), "unhide", json_object_get(setup, "unhide"),
+                              "revealed", revealed_in(grant), "private", !grant->workspace));
 }
 
 int guard_full_path(const Grant *grant, const char *untrusted, char **path, Error *error) {

@@ -142,11 +142,25 @@ static int run_on_file(Operation *operation, fuse_ino_t id, const struct fuse_fi
         return r < 0 ? r : operation_run(operation, action, argument);
 }
 
+/* The host may have written a secret into a file of the guest's since that was judged. */
+static bool has_become_hidden(const Operation *operation) {
+        const GuardOp *op = &operation->op;
+        GuardEntry now = op->entry;
+        if (op->file->substituted)
+                return false;
+        if (entry_stat_fd(&now, op->file->fd) < 0)
+                return true;
+        const struct stat *a = &op->entry.status, *b = &now.status;
+        return (a->st_size != b->st_size || a->st_mtim.tv_sec != b->st_mtim.tv_sec ||
+                a->st_mtim.tv_nsec != b->st_mtim.tv_nsec) &&
+               policy_hides(operation->fs->guard, &now);
+}
+
 static int read_data(Operation *operation, void *argument) {
         Transfer *transfer = argument;
         ssize_t size = pread(operation->op.file->fd, operation->fs->output, operation->op.size, transfer->offset);
         transfer->done = (size_t)size;
-        return size < 0 ? -errno : 0;
+        return size < 0 ? -errno : has_become_hidden(operation) ? -ENOENT : 0;
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info) {

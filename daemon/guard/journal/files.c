@@ -50,3 +50,8 @@ const char *path_name(const char *path) {
         const char *slash = strrchr(path, '/');
         return slash ? slash + 1 : path;
 }
+
+bool path_is_below(const char *path, const char *folder) {
+        size_t length = strlen(folder);
+        return strncasecmp(path, folder, length) == 0 && path[length] == '/';
+}

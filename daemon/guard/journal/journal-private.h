@@ -5,16 +5,18 @@
 
 #include "daemon/guard/journal/journal.h"
 #include "daemon/guard/link/link.h"
+#include "proto/guard-link.h"
 #include "proto/ledger/ledger.h"
 
 typedef struct Ignores Ignores;
 typedef struct Summary Summary;
 
-/* A .git folder that the host made. libgit2 never opens it as a repository, and so reads none of its settings. */
+/* A git folder that the host made. libgit2 never opens it as a repository, and so reads none of its settings. */
 typedef struct Repo {
         TAILQ_ENTRY(Repo) link;
         Journal *journal;
-        char *top; /* the folder that holds it: "", or a path with a final slash */
+        char *folder; /* "" for the share itself, or a path with a final slash */
+        bool linked;  /* a linked worktree's, which has an index but no history */
 
         git_index *index;
         struct stat index_status;
@@ -28,6 +30,19 @@ typedef struct Repo {
         size_t n_history;
         uint64_t walked_ms;
 } Repo;
+
+/* A working tree of the host's. All is zero if there is none. */
+typedef struct Checkout {
+        size_t top_length;  /* of the path of its top folder, with the final slash */
+        Repo *own, *common; /* with its index, and with its objects */
+        char *outside;      /* in their place, the host path of a git folder that is not in the share */
+} Checkout;
+
+/* The blobs from which git would make a file's content. */
+typedef struct Blobs {
+        git_oid ids[KEEP_BLOBS];
+        size_t count;
+} Blobs;
 
 typedef enum Loss {
         LOSS_NONE,
@@ -48,10 +63,17 @@ typedef struct Question {
         Answer answer; /* until the held operation has come again */
 } Question;
 
+typedef struct Inquiry {
+        LinkCall *call;
+        json_t *params;
+        bool kept;
+} Inquiry;
+
 struct Journal {
         Guard *guard;
         Ledger *ledger;
         dev_t device;
+        bool is_git_folder; /* the share itself */
 
         TAILQ_HEAD(RepoList, Repo) repos; /* the last used first */
         size_t n_repos;
@@ -60,6 +82,7 @@ struct Journal {
 
         bool read_told;
         Question reading, destroying;
+        Inquiry inquiry;
         LinkWaiter waiter;
         bool overwrites_precious; /* from journal_before() to journal_after() */
 };
@@ -82,23 +105,38 @@ char *path_read(const Journal *journal, const char *path, size_t max, size_t *si
 /* The names in a folder, as a JSON object's keys. */
 json_t *path_list(const Journal *journal, const char *path);
 const char *path_name(const char *path);
+/* Ignores case. */
+bool path_is_below(const char *path, const char *folder);
 
-/* repo.c. A Repo lasts until the next of the first two calls. */
-/* The repository whose .git `path` is or lies in. Sets *inside to the rest of the path. */
+/* repo.c. A Repo lasts until the next of the first three calls. */
+/* The innermost git folder that `path` is or lies in. Sets *inside to the rest of the path. */
 Repo *repo_holding(Journal *journal, const char *path, const char **inside);
-/* The nearest one above a file of a working tree. */
-Repo *repo_above(Journal *journal, const char *path);
+/* The nearest one above a file. */
+Checkout checkout_above(Journal *journal, const char *path);
+/* Fills only `own` and `common`. */
+Checkout checkout_of(Journal *journal, const char *git_folder);
+void checkout_clear(Checkout *checkout);
+#define scoped_checkout __attribute__((cleanup(checkout_clear))) Checkout
+bool share_is_git_folder(Journal *journal);
 bool is_hosts_git(const Journal *journal, const char *path, struct stat *st);
 char *repo_path(const Repo *repo, const char *inside);
-/* Call it before the sandbox changes the index. */
+
+/* tracked.c. Call it before the sandbox changes the index. */
 void repo_keep_index(Repo *repo);
+
+/* elsewhere.c */
+/* Whether the guard of that git folder has pinned one of the blobs. Unless that was the last question, it asks: the
+ * operation must then be held, and judged again. */
+bool elsewhere_keeps(Journal *journal, const char *git_folder, const Blobs *blobs);
+void elsewhere_forget(Journal *journal);
 
 /* objects.c */
 void objects_close(Repo *repo);
-/* Whether the file's content is that of a blob which is really there. */
-bool objects_restore(Repo *repo, const char *path, const struct stat *st, git_oid *blob);
-/* Notes that a file was given up because git has it. */
-void objects_pin(Repo *repo, const git_oid *blob);
+Blobs blobs_of_file(const Journal *journal, const char *path, const struct stat *st);
+/* The one of them that is really there, or NULL. */
+const git_oid *objects_find(Repo *repo, const Blobs *blobs);
+/* If there is one, notes that a file was given up for it. */
+bool objects_pin(Repo *repo, const Blobs *blobs);
 git_odb *objects_get(Repo *repo);
 /* What is lost with this file or folder of .git/objects. */
 Loss objects_loss(Repo *repo, const char *inside, bool folder);

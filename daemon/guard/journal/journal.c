@@ -40,6 +40,7 @@ int journal_start(Guard *guard, int ledger, Error *error) {
         Error why;
         if (ledger_refresh(journal->ledger, &why) < 0)
                 log_warning("%s: %s", guard->host_path, why.message);
+        journal->is_git_folder = share_is_git_folder(journal);
         if (guard->writable && !ledger_fact(journal->ledger, FACT_FOLDER, NULL))
                 ledger_add(journal->ledger,
                            &(LedgerRecord){ LEDGER_FACT, 0, FACT_FOLDER, guard->host_path, strlen(guard->host_path) });
@@ -114,7 +115,7 @@ int journal_before(Guard *guard, GuardOp *op) {
                 return GUARD_HOLD;
         if (!op->changes || is_substituted(op))
                 return 0;
-        if (journal->destroying.call)
+        if (journal->destroying.call || journal->inquiry.call)
                 return GUARD_HOLD;
 
         /* Another guard of this sandbox and folder may have made or moved the file. */
@@ -122,7 +123,12 @@ int journal_before(Guard *guard, GuardOp *op) {
                 ledger_refresh(journal->ledger, NULL);
         const char *path;
         Loss loss = loss_judge(journal, op, &path);
-        return loss == LOSS_NONE ? 0 : ask_destroy(journal, path, loss);
+        if (journal->inquiry.call)
+                return GUARD_HOLD;
+        int r = loss == LOSS_NONE ? 0 : ask_destroy(journal, path, loss);
+        if (r != GUARD_HOLD)
+                elsewhere_forget(journal);
+        return r;
 }
 
 /* The policy may only have claimed to do it. */

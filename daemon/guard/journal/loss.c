@@ -12,11 +12,6 @@ typedef enum Fate {
         FATE_WRITTEN,
 } Fate;
 
-static bool is_below(const char *inside, const char *folder) {
-        size_t length = strlen(folder);
-        return strncasecmp(inside, folder, length) == 0 && inside[length] == '/';
-}
-
 static bool is_one_of(const char *inside, const char *const *names) {
         while (*names && strcasecmp(inside, *names) != 0)
                 names++;
@@ -26,7 +21,7 @@ static bool is_one_of(const char *inside, const char *const *names) {
 /* Git holds a ref's lock while it removes the ref and its log. */
 static bool ref_is_locked(const Repo *repo, const char *ref) {
         struct stat st;
-        scoped_free char *lock = xasprintf("%s.git/%s.lock", repo->top, ref);
+        scoped_free char *lock = xasprintf("%s%s.lock", repo->folder, ref);
         return ends_with(ref, ".lock") || path_stat(repo->journal, lock, &st);
 }
 
@@ -34,26 +29,33 @@ static bool ref_is_locked(const Repo *repo, const char *ref) {
 static Loss repository_loss(Repo *repo, const char *inside, bool folder, Fate fate) {
         static const char *const parts[] = { "",        "HEAD", "config",      "description", "index", "info/exclude",
                                              "objects", "refs", "packed-refs", NULL };
+        static const char *const holders[] = { "modules", "worktrees", NULL };
         bool goes = fate == FATE_REMOVED || fate == FATE_MOVED;
+        /* `git worktree remove` takes all of this. */
+        if (repo->linked && !(folder && fate == FATE_MOVED))
+                return LOSS_NONE;
+        /* In another place, the git folders in these would not be known for what they are. */
+        if (folder && fate == FATE_MOVED && (is_one_of(inside, holders) || path_is_below(inside, "modules")))
+                return LOSS_REPOSITORY;
         /* It is empty. But without objects or refs, git no longer knows the repository. */
         if (folder && fate != FATE_MOVED)
                 return goes && *inside && is_one_of(inside, parts) ? LOSS_REPOSITORY : LOSS_NONE;
-        if (is_below(inside, "objects"))
+        if (path_is_below(inside, "objects"))
                 return objects_loss(repo, inside, folder);
-        if (goes && (is_one_of(inside, parts) || (is_below(inside, "refs") && !ref_is_locked(repo, inside))))
+        if (goes && (is_one_of(inside, parts) || (path_is_below(inside, "refs") && !ref_is_locked(repo, inside))))
                 return LOSS_REPOSITORY;
-        if (fate == FATE_REMOVED && is_below(inside, "logs") && !ref_is_locked(repo, inside + strlen("logs/")))
+        if (fate == FATE_REMOVED && path_is_below(inside, "logs") && !ref_is_locked(repo, inside + strlen("logs/")))
                 return LOSS_REPOSITORY;
         return LOSS_NONE;
 }
 
 static bool is_restorable(Journal *journal, const GuardEntry *entry, const char *origin) {
-        git_oid blob;
-        Repo *repo = repo_above(journal, origin);
-        if (!repo || !objects_restore(repo, entry->path, &entry->status, &blob))
+        scoped_checkout checkout = checkout_above(journal, origin);
+        if (!checkout.common && !checkout.outside)
                 return false;
-        objects_pin(repo, &blob);
-        return true;
+        Blobs blobs = blobs_of_file(journal, entry->path, &entry->status);
+        return checkout.common ? objects_pin(checkout.common, &blobs)
+                               : elsewhere_keeps(journal, checkout.outside, &blobs);
 }
 
 static bool is_ignored(Journal *journal, const GuardEntry *entry, const char *origin, int64_t moved_ns) {
@@ -75,7 +77,7 @@ static bool is_precious(Journal *journal, const GuardEntry *entry) {
                 return !is_restorable(journal, entry, origin);
         /* These two hold whole repositories, and large files. */
         if (repo_holding(journal, origin, &inside))
-                return is_below(inside, "modules") || is_below(inside, "lfs");
+                return path_is_below(inside, "modules") || path_is_below(inside, "lfs");
         return !is_ignored(journal, entry, origin, moved_ns) && !is_restorable(journal, entry, origin);
 }
 
@@ -88,7 +90,7 @@ static bool is_spare_name(const Journal *journal, const GuardEntry *entry) {
 /* Keeps what must be known of `path` before it changes, and says what that does to a repository. */
 static Loss prepare(Journal *journal, const char *path, const GuardEntry *entry, Fate fate) {
         const char *inside;
-        if (!strcasestr(path, ".git"))
+        if (!journal->is_git_folder && !strcasestr(path, ".git"))
                 return LOSS_NONE;
         ignore_keep(journal, path);
         Repo *repo = repo_holding(journal, path, &inside);
@@ -99,7 +101,7 @@ static Loss prepare(Journal *journal, const char *path, const GuardEntry *entry,
         if (!*inside || strcasecmp(inside, "index") == 0)
                 repo_keep_index(repo);
         Loss loss = entry->exists ? repository_loss(repo, inside, S_ISDIR(entry->status.st_mode), fate) : LOSS_NONE;
-        if (is_below(inside, "objects/pack"))
+        if (path_is_below(inside, "objects/pack"))
                 objects_close(repo);
         return loss;
 }

@@ -17,12 +17,12 @@
 DEFINE_SCOPED(git_odb, git_odb_free);
 
 static char *full_path(const Repo *repo, const char *inside) {
-        return xasprintf("%s/%s.git/%s", repo->journal->guard->root_path, repo->top, inside);
+        return xasprintf("%s/%s%s", repo->journal->guard->root_path, repo->folder, inside);
 }
 
 static bool is_plain(const Repo *repo, const char *stem, const char *suffix) {
         struct stat st;
-        scoped_free char *path = xasprintf("%s.git/%s%s", repo->top, stem, suffix);
+        scoped_free char *path = xasprintf("%s%s%s", repo->folder, stem, suffix);
         return path_stat(repo->journal, path, &st) && S_ISREG(st.st_mode);
 }
 
@@ -118,29 +118,41 @@ static char *content_read(const Journal *journal, const char *path, const struct
         return n >= 0 ? ptr_move(&text) : NULL;
 }
 
-static bool has_blob(Repo *repo, const char *content, size_t size, git_oid *blob) {
-        return git_odb_hash(blob, content, size, GIT_OBJECT_BLOB) == 0 &&
-               (odb_reads(repo->packed, blob) || is_loose(repo, repo->objects, blob));
+static void blobs_add(Blobs *blobs, const char *content, size_t size) {
+        if (git_odb_hash(&blobs->ids[blobs->count], content, size, GIT_OBJECT_BLOB) == 0)
+                blobs->count++;
 }
 
-bool objects_restore(Repo *repo, const char *path, const struct stat *st, git_oid *blob) {
+Blobs blobs_of_file(const Journal *journal, const char *path, const struct stat *st) {
+        Blobs blobs = { 0 };
         size_t size, kept = 0;
-        scoped_free char *content = content_read(repo->journal, path, st, &size);
+        scoped_free char *content = content_read(journal, path, st, &size);
         if (!content)
-                return false;
-        objects_open(repo);
-        if (has_blob(repo, content, size, blob))
-                return true;
+                return blobs;
+        blobs_add(&blobs, content, size);
 
         /* Git may have put CRLF for LF at the checkout. */
         for (size_t i = 0; i < size; i++)
                 if (content[i] != '\r' || content[i + 1] != '\n')
                         content[kept++] = content[i];
-        return kept < size && has_blob(repo, content, kept, blob);
+        if (kept < size)
+                blobs_add(&blobs, content, kept);
+        return blobs;
 }
 
-void objects_pin(Repo *repo, const git_oid *blob) {
-        fact_set(repo->journal, FACT_PIN, git_oid_tostr_s(blob), "", 0);
+const git_oid *objects_find(Repo *repo, const Blobs *blobs) {
+        objects_open(repo);
+        for (const git_oid *id = blobs->ids; id < blobs->ids + blobs->count; id++)
+                if (odb_reads(repo->packed, id) || is_loose(repo, repo->objects, id))
+                        return id;
+        return NULL;
+}
+
+bool objects_pin(Repo *repo, const Blobs *blobs) {
+        const git_oid *blob = objects_find(repo, blobs);
+        if (blob)
+                fact_set(repo->journal, FACT_PIN, git_oid_tostr_s(blob), "", 0);
+        return blob;
 }
 
 static Loss object_loss(Repo *repo, const git_oid *id) {

@@ -110,9 +110,20 @@ static void record_rename(Journal *journal, const GuardOp *op) {
         }
 }
 
+/* A size that the operation cannot have given the file: the host wrote to it at the same moment. */
+static bool host_intervened(const GuardOp *op) {
+        uint64_t before = op->entry.status.st_size, after = op->now.status.st_size;
+        if (op->kind == GUARD_WRITE)
+                return after < before ||
+                       after > (op->file->flags & O_APPEND ? before + op->size : MAX(before, op->offset + op->size));
+        return after != (op->kind == GUARD_TOUCH ? before : op->kind == GUARD_TRUNCATE ? op->size : 0);
+}
+
 static void record_write(Journal *journal, const GuardOp *op) {
         const LedgerMark *mark = mark_of(journal, &op->entry.status);
         unsigned flags = mark ? mark->flags : MARK_SET | (journal->overwrites_precious ? MARK_PRECIOUS : 0);
+        if (host_intervened(op))
+                flags = MARK_CLEAR;
         LedgerRecord record = { LEDGER_MARK, .mark = mark_new(journal, &op->now.status, flags) };
         if (!op->entry.unlinked && !(ledger_flags(journal->ledger, op->entry.path) & (NODE_NEW | NODE_WRITTEN))) {
                 record.step = LEDGER_WRITE;
@@ -126,9 +137,17 @@ static void record_write(Journal *journal, const GuardOp *op) {
 /* New times do not make a file of the host's the sandbox's. */
 static void record_touch(Journal *journal, const GuardOp *op) {
         const LedgerMark *mark = mark_of(journal, &op->entry.status);
-        if (mark && !mark_of(journal, &op->now.status))
+        if (mark && !mark_of(journal, &op->now.status) && !host_intervened(op))
                 ledger_add(journal->ledger,
                            &(LedgerRecord){ LEDGER_MARK, .mark = mark_new(journal, &op->now.status, mark->flags) });
+}
+
+/* A new file that is not empty has been written by the host already. */
+static void record_creation(Journal *journal, const GuardOp *op) {
+        const struct stat *st = &op->now.status;
+        bool own = op->now.exists && !(S_ISREG(st->st_mode) && st->st_size > 0);
+        ledger_add(journal->ledger, &(LedgerRecord){ LEDGER_CREATE, folder_flag(&op->now), op->entry.path,
+                                                     .mark = mark_new(journal, st, own ? MARK_SET | MARK_MADE : 0) });
 }
 
 void record_change(Journal *journal, const GuardOp *op) {
@@ -138,10 +157,7 @@ void record_change(Journal *journal, const GuardOp *op) {
         case GUARD_MKDIR:
         case GUARD_MKNOD:
         case GUARD_SYMLINK:
-                ledger_add(journal->ledger,
-                           &(LedgerRecord){ LEDGER_CREATE, folder_flag(&op->now), entry->path,
-                                            .mark = mark_new(journal, &op->now.status,
-                                                             op->now.exists ? MARK_SET | MARK_MADE : 0) });
+                record_creation(journal, op);
                 break;
         case GUARD_OPEN:
         case GUARD_WRITE:

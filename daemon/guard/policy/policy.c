@@ -17,7 +17,10 @@ typedef struct Revealed {
         bool writable;
 } Revealed;
 
-static const RpcField glob_field = { .type = RPC_STRING, .min = 1, .max = LIMIT_HIDE_GLOB_BYTES };
+/* sbxd may put a folder's path, escaped, before the user's pattern. */
+static const RpcField glob_field = { .type = RPC_STRING,
+                                     .min = 1,
+                                     .max = LIMIT_HIDE_GLOB_BYTES + 2 * LIMIT_PATH_BYTES + 1 };
 
 static const RpcField revealed_fields[] = {
         { "path", RPC_STRING, RPC_REQUIRED, offsetof(Revealed, path), "Below the share.", .min = 1 },

@@ -163,10 +163,11 @@ Role role_of(const Policy *policy, const Outlook *outlook, const char *path, mod
         if (role.kind == ROLE_HOOK)
                 return role;
 
-        const char *name = protected_name(full);
+        /* The second is for a share that itself lies in a folder of packages. */
+        const char *name = protected_name(full) ?: protected_name(full + start);
         if (name)
                 return (Role){ .kind = ROLE_RUN, .no_symlink = true, .owner = (size_t)MAX(name - full - start - 1, 0) };
-        if (S_ISLNK(type) && protected_name_follows(full))
+        if (S_ISLNK(type) && (protected_name_follows(full) || protected_name_follows(path)))
                 role = (Role){ .kind = role.kind, .no_symlink = true, .owner = parent_length(path, strlen(path)) };
         places_apply(policy->places, path, &role);
         return role;
