@@ -157,6 +157,17 @@ def test_only_the_hosts_index_makes_a_secret_tracked(guard):
     guard.guest("grep -q secret .env.local")
 
 
+def test_with_an_incomplete_ledger_a_tracked_secret_shows_only_if_git_has_its_content(guard):
+    guard.host("echo public | tee .env >.env.test; git add .env*; git commit -qm env; echo secret >>.env")
+    guard.guest("git add notes.txt; grep -q secret .env")
+    guard.stop()
+    with guard.ledger.open("r+b") as ledger:
+        ledger.seek(12)  # the header's flag
+        ledger.write(b"\1")
+    guard.start()
+    guard.guest("test ! -e .env; cat .env.test")
+
+
 def test_writes_wait_for_the_answer_and_no_sbxd_means_no(guard):
     del guard.answers["file.destroy"]
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -229,6 +240,7 @@ def test_a_git_file_that_the_sandbox_wrote_makes_no_secret_tracked(guard):
     guard.host(f"{INNER} mkdir app; echo secret >app/.env")
     guard.guest("cat tree/.env; echo gitdir: ../.git/worktrees/tree | cat >app/.git; test ! -e app/.env")
     guard.guest("rm app/.git; mv tree/.git app/.git; test ! -e app/.env")
+    assert asked(guard) == []
 
 
 @pytest.mark.parametrize("attack", [

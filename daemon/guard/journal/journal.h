@@ -13,5 +13,5 @@ bool journal_tracked(Journal *journal, const char *path, const struct stat *st);
 /* Where the file was before the sandbox renamed it or a parent, or else `path` again. Free it. */
 char *journal_origin(Journal *journal, const char *path);
 
-/* Lists a file that the guard itself wrote or removed on the sandbox's behalf. The file stays the host's. */
+/* Lists a file that the guard itself wrote or removed on the sandbox's behalf. A new one is free to delete. */
 void journal_note_write(Journal *journal, const char *path, bool existed, bool exists);

@@ -60,7 +60,11 @@ void fact_set(Journal *journal, const char *kind, const char *subject, const voi
 
 void journal_note_write(Journal *journal, const char *path, bool existed, bool exists) {
         LedgerStep step = existed ? LEDGER_WRITE : LEDGER_CREATE;
-        ledger_add(journal->ledger, &(LedgerRecord){ exists ? step : LEDGER_REMOVE, 0, path });
+        LedgerRecord record = { exists ? step : LEDGER_REMOVE, 0, path };
+        struct stat st;
+        if (exists && !existed && path_stat(journal, path, &st))
+                record.mark = mark_new(journal, &st, MARK_SET);
+        ledger_add(journal->ledger, &record);
 }
 
 static unsigned folder_flag(const GuardEntry *entry) {

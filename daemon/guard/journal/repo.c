@@ -153,7 +153,7 @@ Checkout checkout_of(Journal *journal, const char *git_folder) {
 static char *pointer_read(Journal *journal, const char *path) {
         struct stat st;
         scoped_free char *text = path_read(journal, path, LIMIT_PATH_BYTES, NULL, &st);
-        /* What the guard wrote for the sandbox has no mark. */
+        /* What the guard rewrote for the sandbox has no mark. */
         if (!text || !starts_with(text, POINTER_PREFIX) || !is_hosts(journal, path, &st) ||
             ledger_flags(journal->ledger, path) & (NODE_NEW | NODE_WRITTEN))
                 return NULL;

@@ -85,11 +85,12 @@ bool journal_tracked(Journal *journal, const char *path, const struct stat *st) 
         size_t position;
         const char *name = path + checkout.top_length;
         scoped_free char *origin = ledger_origin(journal->ledger, path, NULL);
+        bool in_place = !origin && !ledger_is_incomplete(journal->ledger); /* it may have missed a rename */
         if (S_ISDIR(st->st_mode))
-                return !origin && holds_tracked(checkout.own, index, name);
+                return in_place && holds_tracked(checkout.own, index, name);
         if (git_index_find(&position, index, name) < 0)
                 return false;
-        if (!origin && was_tracked(checkout.own, name))
+        if (in_place && was_tracked(checkout.own, name))
                 return true;
 
         /* With any blob but the entry's own, the sandbox could test many guesses at a secret in one go. */
