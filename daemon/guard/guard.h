@@ -62,7 +62,7 @@ typedef enum GuardOpKind {
         GUARD_OPEN,     /* an existing regular file: `flags`, which may hold O_TRUNC; `file` */
         GUARD_READ,     /* `file`, `size` */
         GUARD_FLUSH,    /* `file`. Comes at each close(), which fails if this does */
-        GUARD_RELEASE,  /* `file`, still open. Only step 4 */
+        GUARD_RELEASE,  /* `file`, still open. Only step 4, and only a substitute's `entry` is looked up */
         GUARD_CREATE,   /* a regular file that does not exist: `flags`, `mode`, `file` */
         GUARD_WRITE,    /* `file`, `size`. Also fallocate() */
         GUARD_TRUNCATE, /* `size`; `file` or NULL */

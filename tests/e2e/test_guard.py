@@ -135,7 +135,8 @@ def test_a_large_switch_of_branch_in_a_linked_worktree_asks_nothing(box):
     user, top = box.user, box.user.mkdir()
     user.run(["bash", "-ec", """git init -qb main main; cd main; git config user.name A; git config user.email a@b.test
               git commit -q --allow-empty -m first; git worktree add -q ../tree; cd ../tree
-              for i in $(seq 60); do echo $i >$i.md; done; git add .; git commit -qm pages; echo mine >draft"""], cwd=top)
+              for i in $(seq 60); do echo $i >$i.md; done; git add .; git commit -qm pages
+              echo mine >draft"""], cwd=top)
     for folder in ("tree", "main/.git"):
         user.ctl("grant", box.name, top / folder, "--rw")
     user.ctl("monitor", box.name, "deletion=deny")

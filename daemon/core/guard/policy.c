@@ -73,9 +73,12 @@ static json_t *glob_below(const char *folder, const char *glob) {
 static json_t *hidden_in(const Grant *share) {
         const json_t *globs = json_object_get(share->sandbox->setup, "hide");
         json_t *all = json_deep_copy(globs);
+        if (share->file || !share->path)
+                return all;
+
         const Grant *grant;
         TAILQ_FOREACH(grant, &share->sandbox->grants, link) {
-                if (share->file || grant->file || grant->revoked || !grant->path ||
+                if (grant->file || grant->revoked || !grant->path ||
                     (!below(grant->path, share->path) && !below(share->path, grant->path)))
                         continue;
                 for (size_t i = 0; i < json_array_size(globs); i++) {

@@ -223,7 +223,7 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
         Fs *fs = operation.fs;
         Handle *handle = fs_handle(info);
         if (handle) {
-                if (place_node(&operation, id, handle) < 0)
+                if (!handle->file.substituted || place_node(&operation, id, handle) < 0)
                         operation.op.entry = (GuardEntry){
                                 .parent = -1, .name = handle->path, .path = handle->path, .unlinked = true
                         };
