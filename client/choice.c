@@ -59,6 +59,12 @@ static int find(const Invocation *invocation, Choice *choice, Error *error) {
         }
         if (r == 0 && name)
                 r = lookup_sandbox(invocation->link, name, &choice->sandbox, error);
+        if (option_given(invocation, "no-copy") && workspace_is_copy(choice->sandbox)) {
+                if (typed_name(invocation))
+                        return error_set(error, EINVAL, "Leave --no-copy out, or choose another name.",
+                                         "%s works on a private copy", name);
+                json_decref(ptr_move(&choice->sandbox));
+        }
         return r == -ENOENT ? 0 : r;
 }
 

@@ -12,6 +12,7 @@ typedef struct Link {
         json_int_t last_id;
         bool event_seen;
         uint64_t ssh_since; /* when it was connected, if that was through SSH */
+        uint64_t deadline;  /* on the monotonic clock; after it, calls fail. 0 for none */
 } Link;
 
 Link *link_new(const char *socket);

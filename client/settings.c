@@ -9,6 +9,7 @@
 #include "client/lookup.h"
 #include "client/print.h"
 #include "client/remote/far.h"
+#include "client/remote/remote.h"
 #include "proto/limits.h"
 #include "proto/units.h"
 
@@ -69,6 +70,7 @@ const Option setting_removal_options[] = {
 
 const Option creation_options[] = {
         { "no-project-file", 0, NULL, "Ignore the workspace's " PROJECT_FILE "." },
+        { "no-copy", 0, NULL, "Share the workspace, even if a settings file says `copy: true`." },
         { 0 },
 };
 
@@ -191,6 +193,7 @@ static const struct {
 } parsers[] = {
         { "workspace", "workspace", parse_workspace },
         { "no-workspace", "no_workspace", parse_flag },
+        { "no-copy", "copy", parse_flag_off },
         { "copy-from", "copy_from", parse_path_list },
         { "no-copy-from", "remove_copies", parse_path_list },
         { "mount", "mounts", parse_mount },
@@ -237,8 +240,8 @@ static const struct {
 };
 
 static int parse_options(const Invocation *invocation, json_t *params, Error *error) {
-        static const char *const opposites[] = { "no-workspace",   "no-ask",          "no-offline",
-                                                 "no-host-config", "no-setup-script", "no-guard" };
+        static const char *const opposites[] = { "no-workspace",    "no-ask",   "no-offline", "no-host-config",
+                                                 "no-setup-script", "no-guard", "no-copy" };
         for (size_t i = 0; i < N_ELEMENTS(opposites); i++) {
                 const char *negative = opposites[i], *positive = negative + strlen("no-");
                 if (option_given(invocation, positive) && option_given(invocation, negative))
@@ -247,6 +250,9 @@ static int parse_options(const Invocation *invocation, json_t *params, Error *er
 
         if (option_given(invocation, "copy") && option_given(invocation, "no-workspace"))
                 return error_usage(error, NULL, "--copy and --no-workspace contradict each other");
+        if (remote_host() && option_given(invocation, "no-copy") && !option_given(invocation, "workspace"))
+                return error_usage(error, "Name a folder of the server with -w.",
+                                   "--no-copy: a folder of this machine can reach %s only as a copy", remote_host());
         /* First, since it decides on which machine the workspace is. */
         if (option_given(invocation, "copy"))
                 json_object_set_new(params, "copy", json_true());

@@ -91,7 +91,7 @@ static int add_earlier_restrictions(Link *link, Side side, const char *workspace
         static const struct {
                 const char *key;
                 bool value;
-        } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true } };
+        } restrictions[] = { { "offline", true }, { "host_config", false }, { "guard", true }, { "copy", true } };
 
         scoped_free char *path = project_path(side, workspace);
         json_auto_t *record = NULL;

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "proto/limits.h"
+#include "proto/path.h"
 #include "proto/protected.h"
 
 /* macOS ignores case by Unicode's rules, where these are other spellings of ASCII. None has fewer bytes. */
@@ -43,7 +44,7 @@ static bool overlap(const char *a, const char *b) {
 static bool is_git_place(const Review *review, const char *path) {
         for (size_t i = 0; i < json_array_size(review->git_places); i++) {
                 const char *place = json_string_value(json_array_get(review->git_places, i));
-                if (place[0] ? overlap(place, path) : !strchr(path, '/'))
+                if (streq(place, ".") || (place[0] ? overlap(place, path) : !strchr(path, '/')))
                         return true;
         }
         return false;
@@ -66,6 +67,11 @@ bool symlink_strays(const char *path, const char *target) {
         return target[0] == '/';
 }
 
+/* As a file or as a folder. */
+static bool is_hidden(const Review *review, const char *path) {
+        return hidden_matches(&review->hidden, path, false) || hidden_matches(&review->hidden, path, true);
+}
+
 static const char *symlink_objection(const Review *review, const Returned *returned, const Change *change) {
         scoped(git_blob_free) git_blob *blob = returned_blob(returned, &change->after.id);
         size_t size = blob ? (size_t)git_blob_rawsize(blob) : 0;
@@ -73,11 +79,9 @@ static const char *symlink_objection(const Review *review, const Returned *retur
         if (!target || strlen(target) != size || symlink_strays(change->path, target))
                 return "is a symlink that may lead out of the folder or into .git";
         /* The next tool that reads or publishes the link would get the secret. */
-        const char *slash = strrchr(target, '/'), *name = slash ? slash + 1 : target;
-        scoped_free char *ascii = spelled_in_ascii(name);
-        if (hidden_matches(&review->hidden, name, false) || hidden_matches(&review->hidden, ascii, false))
-                return "is a symlink to a hidden file";
-        return NULL;
+        scoped_free char *way = xasprintf("%s/../%s", change->path, target), *end = path_absolute("/", way);
+        scoped_free char *ascii = spelled_in_ascii(end);
+        return is_hidden(review, end + 1) || is_hidden(review, ascii + 1) ? "is a symlink to a hidden file" : NULL;
 }
 
 static const char *name_objection(const Review *review, const char *path) {
