@@ -2,6 +2,7 @@
 #include "daemon/api/api.h"
 #include "daemon/core/broker.h"
 #include "daemon/core/image/build.h"
+#include "daemon/core/power/quota-settings.h"
 #include "daemon/core/reload.h"
 #include "daemon/core/trust.h"
 #include "daemon/host/doctor.h"
@@ -69,6 +70,15 @@ static void check_add(json_t *checks, const char *name, const char *status, cons
                 checks, json_pack("{ss ss ss ss}", "name", name, "status", status, "detail", detail, "hint", hint));
 }
 
+static void check_quotas(const Config *config, json_t *checks) {
+        const char *user;
+        json_t *quota;
+        json_object_foreach(quotas_unknown(config), user, quota) {
+                scoped_free char *detail = xasprintf("quotas.users.%s named no account when it was read", user);
+                check_add(checks, "quotas", "warning", detail, "Correct or remove the entry, and run `sbxctl reload`.");
+        }
+}
+
 static json_t *check_this_host(Client *client) {
         Daemon *daemon = client->daemon;
         ImageSource source = build_source(daemon->config, daemon->config->distribution);
@@ -83,6 +93,8 @@ static json_t *check_this_host(Client *client) {
                 check_add(checks, "trust", "failed", trust->problem.message, trust->problem.hint);
         else
                 check_add(checks, "trust", "ok", count, "");
+        if (client->owner.uid == 0)
+                check_quotas(daemon->config, checks);
         broker_check(daemon, &client->owner, NULL, 0, checks);
         return checks;
 }

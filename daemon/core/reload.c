@@ -2,6 +2,7 @@
 
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/power/quota-settings.h"
 #include "daemon/core/trust.h"
 #include "proto/log.h"
 
@@ -88,9 +89,13 @@ static int read_and_apply(Daemon *daemon, json_t **needs_restart, Error *error) 
                 return r;
 
         /* An old problem, such as a host without a trust store, must not keep a new deny rule out. */
-        if (trust->problem.code && !streq(trust->problem.message, daemon->trust->problem.message)) {
+        if (trust->problem.code && !streq(trust->problem.message, daemon->trust->problem.message))
+                r = error_copy(error, &trust->problem);
+        else
+                r = quotas_check_reload(daemon->config, &config, error);
+        if (r < 0) {
                 config_clear(&config);
-                return error_copy(error, &trust->problem);
+                return r;
         }
         *needs_restart = keep_fixed_keys(&config, daemon->config);
         apply(daemon, &config, ptr_move(&trust));

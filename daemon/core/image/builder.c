@@ -7,6 +7,7 @@
 #include "daemon/core/images.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
+#include "daemon/core/power/quota-settings.h"
 #include "daemon/core/power/quota.h"
 #include "daemon/host/image-draft.h"
 #include "proto/log.h"
@@ -79,6 +80,18 @@ static json_t *builder_rules(const ImageBuild *build) {
         return rules;
 }
 
+uint64_t builder_disk_bytes(const Config *config) {
+        return MIN(LIMIT_IMAGE_GIB * GIB, config->limits.disk);
+}
+
+/* Its requester decides what the builder of an own image writes. */
+static uint64_t disk_choose(const ImageBuild *build) {
+        if (json_get_bool(build->order.layer, "shared"))
+                return builder_disk_bytes(build->daemon->config);
+        Quota quota = quota_of(build->daemon, build->order.requester.uid);
+        return MIN(builder_disk_bytes(build->daemon->config), quota.disk / 2);
+}
+
 static int builder_create(ImageBuild *build, Error *error) {
         char digits[9];
         random_hex(digits, sizeof(digits));
@@ -89,7 +102,7 @@ static int builder_create(ImageBuild *build, Error *error) {
                 .label = label,
                 .allow = rules,
                 .builds_for = &build->order.requester,
-                .resources.disk = MIN(LIMIT_IMAGE_GIB * GIB, build->daemon->config->limits.disk),
+                .resources.disk = disk_choose(build),
         };
         int r = sandbox_create(build->daemon, builder_owner(build), name, true, &settings, &build->builder, error);
         if (r < 0)
@@ -150,6 +163,11 @@ static int builder_hand_in(ImageBuild *build, Error *error) {
         build_say(build, "Writing the disk image");
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         int r = sandbox_stop_and_lock(builder, "sbxd", "its build is done", &lock, error);
+        scoped(quota_release) QuotaHold *hold = NULL;
+        if (r == 0 && !json_get_bool(build->order.layer, "shared")) {
+                Quota wanted = { .disk = off_loop(disks_usage(build->daemon->host, builder->id)).root_bytes };
+                r = quota_reserve(build->daemon, builder->payer, wanted, &hold, error);
+        }
         if (r < 0)
                 return r;
 

@@ -8,3 +8,5 @@
 int builder_run(ImageBuild *build, Error *error);
 /* At the start of sbxd: removes the builders and drafts that the last one left. */
 void builders_sweep(Daemon *daemon);
+/* The size of a builder's disk, and so of the root disk over a shared image that one has built. */
+uint64_t builder_disk_bytes(const Config *config);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/core/image/builder.h"
 #include "daemon/core/images.h"
 #include "daemon/core/machine.h"
 #include "daemon/core/power/quota-settings.h"
@@ -140,13 +141,11 @@ static int check(const Quota *quota, const Quota *used, const Quota *wanted, Err
         return 0;
 }
 
-static bool disk_is_limited(const Daemon *daemon, uid_t user) {
-        return quota_of(daemon->config, user).disk != QUOTA_NONE;
-}
-
 int quota_reserve(Daemon *daemon, uid_t user, Quota wanted, QuotaHold **out, Error *error) {
-        uint64_t file_bytes = wanted.disk && disk_is_limited(daemon, user) ? files_measure(daemon, user) : 0;
-        Quota quota = quota_of(daemon->config, user), used = count_used(daemon, user, file_bytes);
+        Quota quota = quota_of(daemon, user);
+        /* Nothing waits between the measurement and the hold. */
+        Quota used =
+                count_used(daemon, user, wanted.disk && quota.disk != QUOTA_NONE ? files_measure(daemon, user) : 0);
         int r = check(&quota, &used, &wanted, error);
         if (r < 0 || !out)
                 return r;
@@ -173,7 +172,7 @@ int quota_reserve_start(const Sandbox *sandbox, QuotaHold **hold, Error *error) 
 }
 
 static int check_alone(const Daemon *daemon, uid_t user, const Resources *sizes, Error *error) {
-        Quota quota = quota_of(daemon->config, user);
+        Quota quota = quota_of(daemon, user);
         if (sizes->cpus > quota.cpus)
                 return error_set(error, EDQUOT, "Lower --cpus. " RAISE_HINT,
                                  "%" PRIu64 " CPUs requested, but your quota is %" PRIu64, sizes->cpus, quota.cpus);
@@ -201,7 +200,7 @@ int quota_reserve_change(const Sandbox *sandbox, const Resources *wanted, QuotaH
 
 int quota_reserve_root(Sandbox *sandbox, const Image *image, bool keeps_old, QuotaHold **hold, Error *error) {
         Daemon *daemon = sandbox->daemon;
-        if (!disk_is_limited(daemon, sandbox->payer))
+        if (quota_of(daemon, sandbox->payer).disk == QUOTA_NONE)
                 return 0;
         uint64_t bytes = excess(excess(image->root_size, sandbox->resources.disk), root_excess(sandbox));
         if (keeps_old)
@@ -211,13 +210,19 @@ int quota_reserve_root(Sandbox *sandbox, const Image *image, bool keeps_old, Quo
         return r < 0 ? error_prefix(error, "no room for a root disk over the image %s", image->name) : 0;
 }
 
+/* A sandbox with an agent or a toolset gets a root disk as large as a builder's, so that is left room for. */
+static uint64_t largest_disk(const Config *config, uint64_t quota) {
+        uint64_t beside_root = excess(quota, builder_disk_bytes(config));
+        return MIN(quota / 2, beside_root >= DISK_MIN ? beside_root : UINT64_MAX);
+}
+
 Resources quota_defaults(Daemon *daemon, uid_t user, bool builder) {
         const Resources *usual = &daemon->config->defaults;
-        Quota quota = quota_of(daemon->config, user), used = builder ? count_used(daemon, user, 0) : (Quota){ 0 };
+        Quota quota = quota_of(daemon, user), used = builder ? count_used(daemon, user, 0) : (Quota){ 0 };
         return (Resources){
                 .cpus = MIN(usual->cpus, MAX(excess(quota.cpus, used.cpus), 1)),
                 .memory = MIN(usual->memory, MAX(excess(quota.memory, used.memory), MEMORY_MIN)),
-                .disk = MIN(usual->disk, quota.disk / 2),
+                .disk = MIN(usual->disk, largest_disk(daemon->config, quota.disk)),
         };
 }
 
@@ -227,7 +232,7 @@ static json_t *amount(uint64_t used, uint64_t limit) {
 }
 
 json_t *quota_describe(Daemon *daemon, uid_t user) {
-        Quota used = count_used(daemon, user, files_measure(daemon, user)), quota = quota_of(daemon->config, user);
+        Quota quota = quota_of(daemon, user), used = count_used(daemon, user, files_measure(daemon, user));
         return json_pack("{so so so so}", "sandboxes", amount(used.sandboxes, quota.sandboxes), "cpus",
                          amount(used.cpus, quota.cpus), "memory_bytes", amount(used.memory, quota.memory), "disk_bytes",
                          amount(used.disk, quota.disk));

@@ -16,6 +16,7 @@ typedef struct Restore {
         bool force, was_running;
         json_t *details;
         Image image;
+        QuotaHold *hold; /* for a root disk that is larger than the present one */
         char copy[ID_SIZE];
 } Restore;
 
@@ -109,7 +110,7 @@ static int prepare(Restore *restore, const char *name, Error *error) {
         if (r == 0)
                 r = snapshot_open_image(sandbox, json_get_string(restore->details, "image"), &restore->image, error);
         if (r == 0)
-                r = quota_reserve_root(sandbox, &restore->image, false, NULL, error);
+                r = quota_reserve_root(sandbox, &restore->image, false, &restore->hold, error);
         if (r < 0)
                 return r;
 
@@ -158,6 +159,7 @@ int sandbox_restore(Sandbox *sandbox, const Caller *caller, const char *name, bo
         int r = prepare(&restore, name, error);
         if (r == 0)
                 r = replace(&restore, error);
+        quota_release(restore.hold);
         json_decref(restore.details);
         if (r < 0) {
                 off_loop(snapshot_discard(sandbox->daemon->host, (DiskSet){ sandbox->id, restore.copy }, NULL));
