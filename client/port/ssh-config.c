@@ -77,6 +77,8 @@ static int proxy_command(const Invocation *invocation, const char *keys, char **
         return 0;
 }
 
+/* A host's name can come from a guest, as in a submodule's URL, and OpenSSH before 9.6 hands it to the shell unchecked.
+ * So it stands in single quotes, and the block does not match a name that has one. */
 static int block_make(const Invocation *invocation, const char *folder, char **block, Error *error) {
         scoped_free char *keys = xasprintf("%s/sbx/keys", folder), *command = NULL;
         int r = proxy_command(invocation, keys, &command, error);
@@ -87,7 +89,7 @@ static int block_make(const Invocation *invocation, const char *folder, char **b
 
         scoped_free char *spelled = percents_double(keys);
         *block = xasprintf("# Written by `sbxctl ssh-config`.\n"
-                           "Host *" SSH_SUFFIX "\n"
+                           "Host *" SSH_SUFFIX " \"!*'*\"\n"
                            "    ProxyCommand %s -- '%%h'\n"
                            "    User " GUEST_USER "\n"
                            "    IdentityFile \"%s/user\"\n"

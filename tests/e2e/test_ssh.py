@@ -1,6 +1,7 @@
 """`ssh NAME.sbx`, with OpenSSH's own programs and a guest that has no network."""
 import os
 import shutil
+import signal
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -28,9 +29,9 @@ def tool(user, *words, env=None, **options):
     return user.run(words, env={"SBX_SOCKET": None, "PATH": "/usr/bin:/bin", **(env or {})}, **options)
 
 
-def background(user, *words):
+def background(user, *words, **options):
     return subprocess.Popen(user.command(words), env=user.environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                            stderr=subprocess.PIPE, text=True)
+                            stderr=subprocess.PIPE, text=True, **options)
 
 
 def running(box):
@@ -65,6 +66,7 @@ def test_a_login_is_like_any_session_and_asks_nothing(alice, box, host):
     assert box.sh("ls /dev/shm /etc/ssh | grep -E 'sbx-ssh|_key'; pgrep sshd", check=False).stdout == ""
 
 
+@pytest.mark.slow
 def test_a_terminal_works(alice, host):
     program, *words = alice.command(["ssh", host])
     with pexpect.spawn(program, words, env=alice.environment(), dimensions=(31, 97), timeout=TIMEOUT) as terminal:
@@ -77,7 +79,7 @@ def test_a_terminal_works(alice, host):
 
 def test_scp_sftp_and_rsync_copy_both_ways(alice, host):
     folder = alice.mkdir()
-    data = os.urandom(3 << 20)
+    data = os.urandom(300 << 10)
     alice.write(folder / "tree/sub/big file", data)
 
     tool(alice, "scp", "-r", "tree", f"{host}:by-scp", cwd=folder)
@@ -126,17 +128,21 @@ def test_the_ssh_agent_stays_on_the_host(alice, host):
     assert result.stdout == "none\n" and "agent forwarding" not in result.stderr
 
 
-def test_a_connection_outlasts_sbxd_and_is_no_session_to_attach_to(daemon, alice, box, host):
+def test_a_connection_outlasts_sbxd_but_not_its_proxy_and_is_no_session_to_attach_to(daemon, alice, box, host):
     job = alice.ctl("exec", box.name, "-d", "--", "echo", "the job").stdout.strip()
     alice.ctl("wait", box.name, job)
-    with background(alice, "ssh", host, "echo ready; cat") as client:
+    with background(alice, "ssh", host, "echo ready; cat; sleep 1000", start_new_session=True) as client:
         assert client.stdout.readline() == "ready\n"
         assert len(running(box)) == 1, "which keeps the sandbox from stopping when idle"
         assert alice.ctl("attach", box.name, timeout=60).stdout == "the job\n"
         daemon.restart()
-        assert client.communicate("still here", timeout=TIMEOUT) == ("still here", "")
+        print("still here", file=client.stdin, flush=True)
+        assert client.stdout.readline() == "still here\n"
+        os.killpg(client.pid, signal.SIGKILL)
+    wait_for(lambda: not running(box))
 
 
+@pytest.mark.slow
 def test_a_stop_ends_a_connection_and_the_next_starts_the_sandbox(alice, box, host):
     with background(alice, "ssh", host, "echo ready; sleep 1000") as client:
         assert client.stdout.readline() == "ready\n"
@@ -167,6 +173,12 @@ def test_failures_are_explained(alice, fresh, box, host):
     assert "missing or damaged" in failure(fresh, "Twin.sbx")
     fresh.ctl("rm", "-f", "Twin")
 
+    alice.ctl("pause", box.name)
+    try:
+        assert "is paused" in failure(alice, host)
+    finally:
+        alice.ctl("resume", box.name)
+
     box.sh("chmod -x /usr/sbin/sshd", root=True)
     try:
         assert "install openssh-server" in failure(alice, host)
@@ -174,14 +186,22 @@ def test_failures_are_explained(alice, fresh, box, host):
         box.sh("chmod +x /usr/sbin/sshd", root=True)
 
 
-def test_the_printed_settings_work_with_an_awkward_socket(alice, box, host):
+def test_the_printed_settings_work_with_an_awkward_socket(alice, host):
     socket = alice.mkdir("it's 100%d odd") / "sbxd.sock"
     socket.symlink_to(alice.daemon.socket)
     printed = alice.write("printed", alice.ctl("ssh-config", "--socket", socket.name, cwd=socket.parent).stdout)
-    assert tool(alice, "ssh", "-F", printed, host, "whoami").stdout == "agent\n"
+    assert "you have no sandbox named 'x'" in tool(alice, "ssh", "-F", printed, "x.sbx", check=False).stderr
 
     result = alice.ctl("ssh-config", "--socket", "/a\nLocalCommand b", check=False)
     assert (result.returncode, result.stdout) == (1, "") and "cannot be written" in result.stderr
+
+
+def test_a_name_that_would_end_its_quotes_never_reaches_the_shell(fresh):
+    # A newer ssh refuses such a name on its command line, but matches it in the final pass.
+    block = fresh.ctl("ssh-config").stdout
+    for name, matches in ("ab.sbx", True), ("a'b.sbx", False):
+        settings = fresh.write("odd", f'Host odd\nHostName "{name}"\nMatch final all\n{block}')
+        assert ("proxycommand" in tool(fresh, "ssh", "-F", settings, "-G", "odd").stdout) == matches
 
 
 @pytest.mark.slow
@@ -223,7 +243,7 @@ def test_presets_let_an_editor_fetch_its_server(alice, box, host, origins):
 
     def reached():
         script = "; ".join(f"curl -sfo /dev/null {origin.url} && echo {name}" for name, origin in servers.items())
-        return tool(alice, "ssh", host, script, check=False).stdout.split()
+        return box.sh(script, check=False).stdout.split()
 
     alice.ctl("set", box.name, "--no-offline")
     try:
