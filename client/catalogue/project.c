@@ -103,7 +103,9 @@ static int add_earlier_restrictions(Link *link, Side side, const char *workspace
                         continue;
                 say("`%s: %s` from the " PROJECT_FILE " that you last accepted holds until `sbxctl accept --forget`.",
                     restrictions[i].key, restrictions[i].value ? "true" : "false");
-                json_object_set(settings, restrictions[i].key, value);
+                json_auto_t *kept = json_pack("{sO s[{ss ss}]}", restrictions[i].key, value, PROFILE_ORIGINS, "key",
+                                              restrictions[i].key, "where", path);
+                profile_merge(settings, kept);
         }
 
         json_t *hide = json_object_get(json_object_get(record, "settings"), "hide");

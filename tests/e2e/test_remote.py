@@ -256,6 +256,8 @@ def test_a_servers_project_file_is_read_there(alice, ann):
     alice.write(file, "copy: true\n")
     ann.ctl("accept", "--on-server", file, "--sha256", hashlib.sha256(file.read_bytes()).hexdigest())
     assert "is a folder of alice@box" in failure(ann, "create", "other", "-w", work)
+    file.unlink()
+    assert "is a folder of alice@box" in failure(ann, "create", "other", "-w", work)
     ann.ctl("create", "shared", "-w", work, "--no-copy")
     assert grants(ann, "shared") == {str(work): True}
     assert "only as a copy" in failure(ann, "create", "other", "--no-copy", status=2)
