@@ -144,11 +144,15 @@ class Bench:
     def resize(self, size):
         run(["mount", "-o", f"remount,size={size}", self.all])
 
+    def inject(self, fault):
+        tracer = subprocess.Popen(["strace", "-f", "-o", "/dev/null", f"--inject={fault}", "-p", str(self.daemon.pid)],
+                                  stderr=subprocess.PIPE)
+        assert b"attached" in tracer.stderr.readline()
+        return tracer
+
     def kill_at(self, call, nth, *words):
         """Runs a command, and kills sbxd as one of its threads begins its nth such system call."""
-        tracer = subprocess.Popen(["strace", "-f", "-o", "/dev/null", f"--inject={call}:signal=KILL:when={nth}",
-                                   "-p", str(self.daemon.pid)], stderr=subprocess.PIPE)
-        assert b"attached" in tracer.stderr.readline()
+        tracer = self.inject(f"{call}:signal=KILL:when={nth}")
         assert "closed the connection" in refusal(self.user, *words)
         assert self.daemon.process.wait(60) == -signal.SIGKILL
         tracer.communicate(timeout=60)
@@ -232,6 +236,30 @@ def test_a_kill_of_sbxd_in_a_restore_leaves_both_disks_old_or_both_new(bench, ca
     assert bench.marks() == {outcome}
     bench.user.ctl("restore", bench.box.name)
     assert bench.marks() == {"good"}
+
+
+def test_a_copy_ends_when_its_client_goes_or_its_sandbox_is_stopped(bench):
+    files, name = bench.files(), bench.box.name
+    tracer = bench.inject("copy_file_range:delay_enter=2s")
+    try:
+        for interrupt in lambda client: client.kill(), lambda client: bench.user.ctl("stop", name):
+            client = bench.user.popen("snapshot", name)
+            wait_for(lambda: len(bench.files()) > len(files))
+            interrupt(client)
+            assert client.communicate(timeout=60) and client.returncode != 0
+            wait_for(lambda: len(list((bench.disks / "snapshots").iterdir())) == 1)
+    finally:
+        tracer.terminate()
+        tracer.communicate(timeout=60)
+    assert bench.files() == files
+
+
+def test_a_root_disk_that_was_set_aside_does_not_come_back_over_a_restored_one(bench):
+    image = bench.box.show()["image"]
+    built = (bench.daemon.image_dir / image / "root.ext4").stat().st_mtime_ns // 10**6
+    (kept := bench.disks / f"kept-{image}@{built}.qcow2").write_text("set aside")
+    bench.user.ctl("restore", bench.box.name)
+    assert bench.marks() == {"good"} and not kept.exists()
 
 
 def test_a_full_disk_or_a_quota_is_named_and_costs_nothing(bench):

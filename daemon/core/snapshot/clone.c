@@ -140,16 +140,15 @@ int sandbox_clone(Sandbox *source, const Caller *caller, const char *name, const
                 r = snapshot_find(source, snapshot, &details, error);
         else if (r == 0 && source->image)
                 r = capture_check(source, error);
-        if (r == 0)
-                r = sandbox_create(source->daemon, caller->owner, name, true,
-                                   &(SandboxSettings){ .label = source->label, .resources = source->resources }, &clone,
-                                   error);
         if (r < 0)
                 return r;
 
-        r = fill(&(Cloning){ caller, source, clone, details,
-                             details ? json_get_string(details, "image") : source->image },
-                 error);
+        SandboxSettings settings = { .label = source->label, .resources = source->resources };
+        r = sandbox_create(source->daemon, caller->owner, name, true, &settings, &clone, error);
+        if (r < 0)
+                return r;
+        const char *image = details ? json_get_string(details, "image") : source->image;
+        r = fill(&(Cloning){ caller, source, clone, details, image }, error);
         if (r < 0) {
                 sandbox_remove(clone, "sbxd", &(Error){ 0 });
                 return error_prefix(error, "no clone of '%s' was made", source->name);
