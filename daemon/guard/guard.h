@@ -62,7 +62,7 @@ typedef enum GuardOpKind {
         GUARD_OPEN,     /* an existing regular file: `flags`, which may hold O_TRUNC; `file` */
         GUARD_READ,     /* `file`, `size` */
         GUARD_FLUSH,    /* `file`. Comes at each close(), which fails if this does */
-        GUARD_RELEASE,  /* `file`, still open. Only step 4 */
+        GUARD_RELEASE,  /* `file`, still open. Only step 4, and only a substitute's `entry` is looked up */
         GUARD_CREATE,   /* a regular file that does not exist: `flags`, `mode`, `file` */
         GUARD_WRITE,    /* `file`, `size`. Also fallocate() */
         GUARD_TRUNCATE, /* `size`; `file` or NULL */
@@ -106,7 +106,7 @@ typedef struct GuardOp {
 int journal_start(Guard *guard, int ledger, Error *error); /* takes over the descriptor */
 int policy_start(Guard *guard, json_t *settings, Error *error);
 /* What sbxd may call besides guard.hello. */
-extern const RpcMethod policy_methods[];
+extern const RpcMethod policy_methods[], journal_methods[];
 
 /* For an entry that exists, in lookups, listings and step 1. The guest may already hold a folder that is hidden later,
  * so this judges the whole path. It reports nothing. */
