@@ -92,7 +92,7 @@ api_sources = files(
 )
 
 executable('sbxd', 'main.c', 'places.c', api_sources,
-           dependencies: [core, dependency('libsystemd')],
+           dependencies: [core, dependency('libsystemd'), daemon_leak_checks],
            install: true)
 
 unit_tests += [['agent-definition', [core]], ['folder-policy', [core]], ['store', [core]], ['task', [core]]]

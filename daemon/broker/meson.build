@@ -26,7 +26,7 @@ broker = declare_dependency(link_with: static_library('broker', broker_sources, 
                             dependencies: broker_dependencies)
 
 executable('sbx-broker', 'confine.c', 'main.c', 'methods.c',
-           dependencies: [broker, dependency('libcap')],
+           dependencies: [broker, dependency('libcap'), broker_leak_checks],
            install: true,
            install_dir: helper_dir)
 

@@ -11,6 +11,6 @@ subdir('net')
 gate = declare_dependency(link_with: static_library('gate', gate_sources, dependencies: gate_dependencies),
                           dependencies: gate_dependencies)
 
-executable('sbx-gate', 'main.c', dependencies: gate, install: true, install_dir: helper_dir)
+executable('sbx-gate', 'main.c', dependencies: [gate, gate_leak_checks], install: true, install_dir: helper_dir)
 
 unit_tests += [['gate', [gate]], ['net-connections', [gate]], ['net-parsers', [gate]]]

@@ -10,6 +10,7 @@ if "SBX_TEST_SCRATCH" not in os.environ:
 pytest.register_assert_rewrite("harness")
 from harness import CLIENTS_CONFIG, Box, Daemon  # noqa: E402
 from origins import Authority, Names, Origins  # noqa: E402
+from sanitizers import take_reports  # noqa: E402
 
 
 def fail_if_skipped(report):
@@ -28,6 +29,9 @@ def pytest_make_collect_report():
 def pytest_runtest_makereport():
     report = (yield).get_result()
     fail_if_skipped(report)
+    if found := take_reports():
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr or ''}\nA sanitizer has reported, in this test or before it:\n{found}"
     if report.failed:
         for daemon in Daemon.alive:
             report.sections.append((f"log of sbxd in {daemon.folder}", "\n".join(daemon.log().splitlines()[-30:])))
@@ -65,7 +69,7 @@ def daemon():
 
 @pytest.fixture
 def make_daemon():
-    """make_daemon(config="", start=True, image_dir=IMAGES, env=None): an sbxd for this test alone."""
+    """make_daemon(config="", start=True, image_dir=IMAGES, env=None, program=SBXD): an sbxd for this test alone."""
     with daemon_factory() as make:
         yield make
 

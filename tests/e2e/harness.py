@@ -16,12 +16,14 @@ import time
 from pathlib import Path
 
 import pexpect
+from sanitizers import look_for_leaks
 
 SOURCE = Path(__file__).resolve().parents[2]
 PREFIX = Path(os.environ["SBX_TEST_PREFIX"])
 IMAGES = Path(os.environ["SBX_TEST_IMAGES"])
 QEMU_PROBE = Path(os.environ["SBX_TEST_RUN"]) / "state/libvirt/cache/qemu/capabilities"
 SBXD = PREFIX / "bin/sbxd"
+PLAIN_SBXD = Path(os.environ["SBX_TEST_PLAIN_PREFIX"]) / "bin/sbxd"  # never sanitized, nor are its helpers
 SBXCTL = PREFIX / "bin/sbxctl"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 TIMEOUT = 600
@@ -229,7 +231,8 @@ class Daemon:
 
     alive = []
 
-    def __init__(self, config="", image_dir=IMAGES, env=None):
+    def __init__(self, config="", image_dir=IMAGES, env=None, program=SBXD):
+        self.program = program
         self.folder = Path(tempfile.mkdtemp(prefix="d", dir=os.environ["SBX_TEST_SCRATCH"]))
         self.folder.chmod(0o755)
         self.socket = self.folder / "run/sbxd.sock"
@@ -254,7 +257,7 @@ class Daemon:
         return self.process.pid
 
     def command(self):
-        return ["prlimit", f"--rttime={self._mark}:", SBXD, "--config", self.config, "--socket", self.socket,
+        return ["prlimit", f"--rttime={self._mark}:", self.program, "--config", self.config, "--socket", self.socket,
                 "--state-dir", self.state_dir, "--image-dir", self.image_dir]
 
     def start(self):
@@ -307,6 +310,8 @@ class Daemon:
         """Ends the daemon and all that it started. A daemon that has crashed fails the test."""
         status = self.process and self.process.poll()
         log = self.log()
+        for pid in self.processes("sbx"):
+            look_for_leaks(pid)
         if self.process:
             self.kill()
         wait_for(self._kill_processes)
