@@ -31,6 +31,10 @@
         X(CALLS_PER_USER, 1024, "Unanswered calls of one user. Further calls are refused.")                                   \
         X(CONNECTIONS_PER_USER, 1024, "Connections of one user. A further one gets an error and is closed.")                  \
         X(UNREAD_EVENT_BYTES, 1 << 20, "Notifications that a client has not read. It is then disconnected.")                  \
+        X(BUFFERED_BYTES, 64 << 20,                                                                                           \
+          "A user's unfinished and unread messages. The connection with the most is closed.")                                 \
+        X(CALL_BYTES, 64 << 20,                                                                                               \
+          "Memory of the parameters of a user's unanswered calls. Further large ones are refused.")                           \
         X(NAME_BYTES, 63, "The name of a sandbox.")                                                                           \
         X(LABEL_BYTES, 200, "The label of a sandbox.")                                                                        \
         X(PATH_BYTES, 4095, "A path.")                                                                                        \

@@ -6,6 +6,7 @@
 
 typedef struct RpcBatch {
         json_t *answers;
+        size_t bytes;
         size_t references; /* one for each unanswered call, and one while it is being read */
 } RpcBatch;
 
@@ -120,6 +121,7 @@ int rpc_peer_take_answer_fd(RpcPeer *peer) {
 static void batch_unref(RpcBatch *batch, RpcPeer *peer) {
         if (!batch || --batch->references > 0)
                 return;
+        peer->batched_bytes -= batch->bytes;
         if (json_array_size(batch->answers) > 0)
                 rpc_peer_send(peer, json_incref(batch->answers), -1);
         json_decref(batch->answers);
@@ -128,10 +130,15 @@ static void batch_unref(RpcBatch *batch, RpcPeer *peer) {
 
 static void answer(RpcPeer *peer, RpcBatch *batch, json_t *id, const char *key, json_t *value) {
         json_t *message = json_pack("{ss sO? so}", "jsonrpc", "2.0", "id", id, key, value);
-        if (batch)
-                json_array_append_new(batch->answers, message);
-        else
+        if (!batch || peer->ending) {
                 rpc_peer_send(peer, message, -1);
+                return;
+        }
+        size_t bytes = rpc_value_bytes(message);
+        json_array_append_new(batch->answers, message);
+        batch->bytes += bytes;
+        peer->batched_bytes += bytes;
+        rpc_peer_tell_held(peer);
 }
 
 static void call_end(RpcCall *call, const char *key, json_t *value) {
@@ -252,6 +259,12 @@ void rpc_cancel_all(RpcPeer *peer) {
                 pending_complete(pending, NULL, &peer->why);
         while (cancel_one(peer, NULL))
                 continue;
+
+        /* A call may take long to end, and nobody will read the answers that wait for it. */
+        RpcCall *call;
+        TAILQ_FOREACH(call, &peer->calls, link)
+                if (call->batch)
+                        json_array_clear(call->batch->answers);
 }
 
 static const RpcMethod *method_find(const RpcPeer *peer, const char *name) {

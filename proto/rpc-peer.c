@@ -37,6 +37,15 @@ size_t rpc_peer_unsent_bytes(const RpcPeer *peer) {
         return peer->output ? evbuffer_get_length(peer->output) : 0;
 }
 
+size_t rpc_peer_held_bytes(const RpcPeer *peer) {
+        return peer->ending ? 0 : evbuffer_get_length(peer->input) + rpc_peer_unsent_bytes(peer) + peer->batched_bytes;
+}
+
+void rpc_peer_tell_held(RpcPeer *peer) {
+        if (peer->spec->held_changed && !peer->ending)
+                peer->spec->held_changed(peer);
+}
+
 bool rpc_peer_has_ended(const RpcPeer *peer) {
         return peer->ending;
 }
@@ -162,6 +171,7 @@ void rpc_peer_send(RpcPeer *peer, json_t *message, int fd) {
         evbuffer_add(peer->output, text, length + 1);
         if (!peer->stream)
                 flush(peer);
+        rpc_peer_tell_held(peer);
 }
 
 void rpc_peer_send_error(RpcPeer *peer, const Error *error) {
@@ -324,6 +334,7 @@ static void take_turn(RpcPeer *unreferenced) {
 
         if (!more && peer->input_ended && !peer->ending && !still_owes_answers(peer))
                 abort_with(peer, ENOTCONN, "the connection closed");
+        rpc_peer_tell_held(peer);
         if (peer->ending) {
                 finish(peer);
                 return;

@@ -35,6 +35,7 @@ struct RpcPeer {
 
         TAILQ_HEAD(, RpcCall) calls;
         size_t n_calls;
+        size_t batched_bytes; /* of answers that wait for the rest of their batch */
         TAILQ_HEAD(, RpcPending) pending;
         json_int_t last_id;
 
@@ -53,6 +54,7 @@ DEFINE_SCOPED(RpcPeer, rpc_peer_unref);
 /* Takes over `message` and `fd`. */
 void rpc_peer_send(RpcPeer *peer, json_t *message, int fd);
 void rpc_peer_send_error(RpcPeer *peer, const Error *error);
+void rpc_peer_tell_held(RpcPeer *peer);
 void rpc_peer_schedule(RpcPeer *peer);
 int rpc_peer_pop_fd(RpcPeer *peer);
 int rpc_peer_take_socket(RpcPeer *peer);

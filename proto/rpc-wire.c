@@ -1,4 +1,6 @@
 /* The text of messages and errors, apart from any connection. */
+#include <string.h>
+
 #include "proto/limits.h"
 #include "proto/rpc.h"
 
@@ -59,4 +61,21 @@ int rpc_error_from_json(const json_t *object, Error *error) {
         const char *message = json_get_string(object, "message");
         return error_set(error, error_code_from_kind(json_get_string(data, "kind")), json_get_string(data, "hint"),
                          "%s", message ? message : "the other end gave no reason");
+}
+
+size_t rpc_value_bytes(json_t *value) {
+        /* jansson's structures, with what malloc() adds to each. */
+        enum {
+                VALUE_BYTES = 80,
+                CONTAINER_BYTES = 160,
+                MEMBER_BYTES = 96
+        };
+        size_t bytes = VALUE_BYTES + json_string_length(value), index;
+        const char *key;
+        json_t *inner;
+        json_array_foreach(value, index, inner)
+                bytes += rpc_value_bytes(inner);
+        json_object_foreach(value, key, inner)
+                bytes += MEMBER_BYTES + strlen(key) + rpc_value_bytes(inner);
+        return bytes + (json_is_array(value) || json_is_object(value) ? CONTAINER_BYTES : 0);
 }

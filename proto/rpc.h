@@ -46,6 +46,9 @@ typedef struct RpcPeerSpec {
         RpcHandler *dispatch;
         /* Optional. Gets the notifications that no table names. */
         void (*notified)(RpcPeer *peer, const char *method, json_t *params);
+        /* Optional. Called, also from inside these functions, when rpc_peer_held_bytes() may have changed. It may abort
+         * peers, and nothing else. */
+        void (*held_changed)(RpcPeer *peer);
         /* Called once, from the loop, when the other end has gone or broken the rules. Outstanding calls have failed or
          * been cancelled by then. The peer still has to be freed. */
         void (*closed)(RpcPeer *peer, const Error *why);
@@ -59,6 +62,8 @@ RpcPeer *rpc_peer_new_stream(struct bufferevent *stream, const RpcPeerSpec *spec
 void rpc_peer_free(RpcPeer *peer);
 void *rpc_peer_userdata(const RpcPeer *peer);
 size_t rpc_peer_unsent_bytes(const RpcPeer *peer);
+/* Unhandled input, unsent output, and answers that wait for the rest of their batch. 0 once it has ended. */
+size_t rpc_peer_held_bytes(const RpcPeer *peer);
 /* Tells a call that failed with its connection from one that the other end refused. */
 bool rpc_peer_has_ended(const RpcPeer *peer);
 /* Stops or resumes taking in messages, for rate limits. */
@@ -104,5 +109,7 @@ int rpc_call_reply_and_take_socket(RpcCall *call, json_t *result, Error *error);
 
 /* Parses one message within the limit on depth. Also of use to programs that speak the protocol without a loop. */
 int rpc_parse(const char *text, size_t size, json_t **message, Error *error);
+/* About how much memory a parsed value takes, which can be eighty times its text. Accepts NULL. */
+size_t rpc_value_bytes(json_t *value);
 json_t *rpc_error_to_json(const Error *error);
 int rpc_error_from_json(const json_t *object, Error *error); /* returns the negative code */

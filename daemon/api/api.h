@@ -14,6 +14,8 @@ typedef struct Client {
         RpcPeer *peer; /* NULL once it has closed */
         Owner owner;
         struct Usage *usage;
+        LIST_ENTRY(Client) usage_link;
+        size_t buffered_bytes; /* as last counted in `usage` */
 
         Subscriber subscriber;
         json_t *event_filter; /* the parameters of events.subscribe */

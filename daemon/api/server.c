@@ -9,12 +9,15 @@
 #include "proto/log.h"
 
 #define ACCEPT_PAUSE_MS 200
+#define SMALL_CALL_BYTES (8 * KIB) /* never refused for its size, so that its user can still take access away */
 
 /* What one user has under way, over all their connections. */
 typedef struct Usage {
         LIST_ENTRY(Usage) link;
         uid_t uid;
         unsigned clients, calls;
+        size_t buffered_bytes, call_bytes;
+        LIST_HEAD(, Client) connected;
 } Usage;
 
 struct Server {
@@ -113,15 +116,41 @@ void client_hold(Client *client, Sandbox *sandbox) {
         sandbox_review_idleness(sandbox);
 }
 
+static void client_count_buffered(Client *client, size_t bytes) {
+        client->usage->buffered_bytes = client->usage->buffered_bytes - client->buffered_bytes + bytes;
+        client->buffered_bytes = bytes;
+}
+
+/* The largest goes, not the latest, so that one program which does not read costs its user no other. */
+static void on_held_changed(RpcPeer *peer) {
+        Client *client = rpc_peer_userdata(peer);
+        client_count_buffered(client, rpc_peer_held_bytes(peer));
+        while (client->usage->buffered_bytes > LIMIT_BUFFERED_BYTES) {
+                Client *largest = client, *other;
+                LIST_FOREACH(other, &client->usage->connected, usage_link)
+                        if (other->buffered_bytes > largest->buffered_bytes)
+                                largest = other;
+                rpc_peer_abort(largest->peer, &(Error){ .code = EDQUOT, .message = "it holds too much memory" });
+                client_count_buffered(largest, 0);
+        }
+}
+
 static void client_close(Client *client) {
+        client_count_buffered(client, 0);
+        LIST_REMOVE(client, usage_link);
         LIST_REMOVE(client, link);
         rpc_peer_free(ptr_move(&client->peer));
         client_unref(client);
 }
 
+static size_t call_bytes(const RpcCall *call) {
+        return rpc_value_bytes(rpc_call_params(call)) + rpc_value_bytes(rpc_call_id(call));
+}
+
 static int call_run(RpcCall *call, const void *params, json_t **result, Error *error) {
         scoped(client_unref) Client *client = api_client(call);
         const RpcMethod *method = rpc_call_method(call);
+        size_t bytes = call_bytes(call); /* before the handler can change the parameters */
         const char *name = method->flags & ON_SANDBOX ? ((const Target *)params)->sandbox : NULL;
 
         scoped(sandbox_unref) Sandbox *sandbox = NULL;
@@ -130,6 +159,7 @@ static int call_run(RpcCall *call, const void *params, json_t **result, Error *e
         if (r == 0)
                 r = method->handler(call, params, result, error);
         client->usage->calls--;
+        client->usage->call_bytes -= bytes;
         return r;
 }
 
@@ -138,6 +168,11 @@ static int dispatch(RpcCall *call, const void *params, json_t **result, Error *e
         if (client->usage->calls >= LIMIT_CALLS_PER_USER)
                 return error_set(error, EDQUOT, "Wait for some answers first.", "you already have %d unanswered calls",
                                  LIMIT_CALLS_PER_USER);
+        size_t bytes = call_bytes(call);
+        if (bytes > SMALL_CALL_BYTES && client->usage->call_bytes + bytes > LIMIT_CALL_BYTES)
+                return error_set(error, EDQUOT, "Wait for some answers first, or send less.",
+                                 "your unanswered calls would take more than %d MiB of memory", LIMIT_CALL_BYTES >> 20);
+        client->usage->call_bytes += bytes;
         client->usage->calls++;
         client->references++;
         return task_dispatch(call_run, call, params);
@@ -151,6 +186,7 @@ static const RpcPeerSpec client_spec = {
         .tables = api_tables,
         .server_only = true,
         .dispatch = dispatch,
+        .held_changed = on_held_changed,
         .closed = on_closed,
 };
 
@@ -193,6 +229,7 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
         client->references = 1;
         client->usage = usage_of(client->owner.uid);
         client->usage->clients++;
+        LIST_INSERT_HEAD(&client->usage->connected, client, usage_link);
         client->peer = rpc_peer_new(server->daemon->base, fd, &client_spec, client);
         LIST_INSERT_HEAD(&server->clients, client, link);
         client = NULL;
