@@ -31,6 +31,7 @@ proto = declare_dependency(
         dependencies: [libevent, jansson])
 
 if get_option('daemon')
+        subdir('confine')
         subdir('ledger')
 endif
 

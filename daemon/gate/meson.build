@@ -2,7 +2,7 @@ libseccomp = dependency('libseccomp', version: '>= 2.5.2')
 
 # Each subfolder appends to these.
 gate_sources = files('attachment.c', 'confine.c', 'daemon.c', 'guest.c', 'port.c', 'question.c', 'seccomp.c')
-gate_dependencies = [proto, libseccomp]
+gate_dependencies = [proto, confine, libseccomp]
 subdir('monitor')
 subdir('http')
 subdir('credentials')

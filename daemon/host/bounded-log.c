@@ -5,7 +5,7 @@
 
 /* Returns the new size. */
 static off_t drop_older_half(int log, off_t size) {
-        scoped_free char *newer = xcalloc(BOUNDED_LOG_BYTES / 2, 1);
+        static char newer[BOUNDED_LOG_BYTES / 2]; /* its callers' seccomp filters allow no malloc() */
         ssize_t kept = pread(log, newer, BOUNDED_LOG_BYTES / 2, size - (off_t)BOUNDED_LOG_BYTES / 2);
         if (kept < 0 || pwrite(log, newer, (size_t)kept, 0) != kept)
                 kept = 0;

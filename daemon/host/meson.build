@@ -51,12 +51,12 @@ unit_tests += [['image', [host]]]
 
 # The helpers are built from the few sources that they need, so that none loads libvirt.
 executable('sbx-log', 'sbx-log/main.c', 'bounded-log.c',
-           dependencies: proto,
+           dependencies: confine,
            install: true,
            install_dir: helper_dir)
 
 executable('sbx-net', 'sbx-net/main.c', 'sbx-net/steering.c', 'sbx-net/tap.c',
-           dependencies: [proto, dependency('libnftables'), dependency('libnl-route-3.0', include_type: 'system')],
+           dependencies: [confine, dependency('libnftables'), dependency('libnl-route-3.0', include_type: 'system')],
            install: true,
            install_dir: helper_dir)
 
@@ -64,7 +64,7 @@ executable('sbx-share',
            'sbx-share/child.c', 'sbx-share/credentials.c', 'sbx-share/guard.c', 'sbx-share/main.c',
            'sbx-share/resolve.c', 'sbx-share/serve.c', 'sbx-share/view.c',
            'bounded-log.c', 'files.c', 'order.c', 'virtiofsd.c',
-           dependencies: [proto, dependency('libcap'), dependency('libseccomp')],
+           dependencies: [confine, dependency('libcap')],
            install: true,
            install_dir: helper_dir)
 

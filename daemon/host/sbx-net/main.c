@@ -1,18 +1,18 @@
 /* sbx-net TAP UID: started by sbxd as root. daemon/host/vm-network.h has the steps. It is a process of its own so that
  * it can clear up after an sbxd that was killed halfway, and hold the namespace without a mount. */
 #include <fcntl.h>
-#include <grp.h>
 #include <poll.h>
+#include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/pidfd.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "daemon/host/sbx-net/sbx-net.h"
 #include "daemon/host/vm-network.h"
+#include "proto/confine/confine.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 
@@ -43,11 +43,12 @@ static int await_qemu(Error *error) {
         return pidfd < 0 ? error_system(error, errno, "cannot watch QEMU") : pidfd;
 }
 
+/* All that is left is to answer sbxd, and to wait. */
 static int give_up_root(uid_t uid, Error *error) {
-        if (setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0 ||
-            prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0)
-                return error_system(error, errno, "cannot give up root");
-        return 0;
+        static const int calls[] = { SCMP_SYS(write), SCMP_SYS(close),           SCMP_SYS(poll),
+                                     SCMP_SYS(ppoll), SCMP_SYS(restart_syscall), SCMP_SYS(exit_group) };
+        int r = confine_to_empty_world(uid, error);
+        return r < 0 ? r : confine_to_calls(calls, N_ELEMENTS(calls), error);
 }
 
 /* Returns a pidfd of QEMU. */
@@ -87,5 +88,5 @@ int main(int argc, char **argv) {
         close(CONTROL_FD);
         while (poll(&(struct pollfd){ .fd = qemu, .events = POLLIN }, 1, -1) < 0 && errno == EINTR)
                 continue;
-        return 0;
+        _exit(EXIT_SUCCESS); /* the libraries' exit handlers would make other system calls */
 }

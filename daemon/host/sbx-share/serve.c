@@ -1,6 +1,7 @@
 /* Runs virtiofsd on one folder, behind a guard if the order has one. This process stays behind as PID 1 and keeps the
  * log. It ends when the server does, or soon after the guard, and the kernel then ends everything in the namespace. */
 #include <fcntl.h>
+#include <seccomp.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -11,6 +12,7 @@
 #include "daemon/host/sbx-share/sbx-share.h"
 #include "daemon/host/share.h"
 #include "daemon/host/virtiofsd.h"
+#include "proto/confine/confine.h"
 
 #define SERVER_FILES_MAX 1000000
 #define UNPLUG_SECONDS 10
@@ -98,11 +100,16 @@ static void on_child_ended(int signal_number) {
         errno = saved;
 }
 
-static void keep_log(void) {
+static int keep_log(Error *error) {
+        static const int calls[] = { BOUNDED_LOG_CALLS, SCMP_SYS(fcntl), SCMP_SYS(waitid), SCMP_SYS(wait4) };
         sigaction(SIGALRM, &(struct sigaction){ .sa_handler = stop_copying }, NULL);
         sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = on_child_ended, .sa_flags = SA_RESTART }, NULL);
+        int r = confine_to_calls(calls, N_ELEMENTS(calls), error);
+        if (r < 0)
+                return r;
         on_child_ended(0);
         bounded_log_copy(log_source, STDOUT_FILENO);
+        return 0;
 }
 
 static int start_children(const Owner *owner, json_t *order, const VirtiofsdCommand *command, Error *error) {
@@ -145,7 +152,9 @@ int serve(const Owner *owner, json_t *order, Error *error) {
                 return r;
         close(ORDER_FD);
 
-        keep_log();
+        r = keep_log(error);
+        if (r < 0)
+                return r;
         wait(NULL);
-        return 0;
+        _exit(EXIT_SUCCESS); /* free() may make other system calls */
 }
