@@ -23,7 +23,7 @@ CASES = [
     ("secret l", "ls"),
     ("run --no-prop", "--no-proposal"),
     ("stop tabb", "tabbed"),
-    ("--socket $SBX_SOCKET run --label 'a b' --agent cla", "claude"),
+    ("--host= run --label 'a b' --agent cla", "claude"),
     ("run --agent=cla", "--agent=claude"),
     ("allow tabbed @np", "@npm"),
     ("grant tabbed not", "notes of mine"),
@@ -96,6 +96,7 @@ def test_names_come_from_sbxd_and_the_catalogue_and_are_the_users_own(alice, bob
     assert offered(alice, "run", "--tool", "no") == {"node"}
     assert {"ls", "rm", "tabbed"} <= offered(alice, "snapshot", "")
     assert offered(alice, "rm", "-f", "tabb") == {"tabbed"}
+    assert offered(alice, "--socket", alice.daemon.socket, "rm", "tabb", env={"SBX_SOCKET": "/absent"}) == {"tabbed"}
     assert offered(bob, "rm", "tabb") == offered(alice, "create", "tabb") == set()
     assert offered(alice, "cp", "a", "b", "") == offered(alice, "run", "--mount", "") == "files"
 
@@ -103,12 +104,12 @@ def test_names_come_from_sbxd_and_the_catalogue_and_are_the_users_own(alice, bob
 def test_requests_sessions_and_snapshots_are_offered(alice):
     box = Box(alice)
     try:
-        alice.ctl("snapshot", box.name, "early")
-        assert offered(alice, "restore", "-f", box.name, "") == {"early"}
         session = alice.ctl("exec", box.name, "-d", "--", "sbx-agent", "request-folder", alice.mkdir()).stdout.strip()
         [request] = alice.json("requests", box.name, "--wait")
         assert str(request["id"]) in offered(alice, "approve", "")
         assert session in offered(alice, "attach", ".", "", cwd=box.workspace)
+        alice.ctl("snapshot", box.name, "early")
+        assert offered(alice, "restore", "-f", box.name, "") == {"early"}
     finally:
         box.remove()
 
