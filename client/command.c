@@ -135,16 +135,16 @@ static int option_record(Invocation *invocation, const Option *option, const cha
 static int parse_long_option(Invocation *invocation, char ***cursor, Error *error) {
         const char *word = **cursor + 2, *equals = strchr(word, '=');
         scoped_free char *name = must(strndup(word, strcspn(word, "=")));
-        const Option *option;
+        const Option *option = NULL;
         int r = option_find(invocation->command, name, 0, &option, error);
-        return r < 0 ? r : option_record(invocation, option, equals ? equals + 1 : NULL, cursor, error);
+        return option ? option_record(invocation, option, equals ? equals + 1 : NULL, cursor, error) : r;
 }
 
 static int parse_letters(Invocation *invocation, char ***cursor, Error *error) {
         for (const char *letter = **cursor + 1; *letter; letter++) {
-                const Option *option;
+                const Option *option = NULL;
                 int r = option_find(invocation->command, NULL, *letter, &option, error);
-                if (r < 0)
+                if (!option)
                         return r;
                 r = option_record(invocation, option, option->value && letter[1] ? letter + 1 : NULL, cursor, error);
                 if (r < 0 || option->value)
@@ -156,7 +156,7 @@ static int parse_letters(Invocation *invocation, char ***cursor, Error *error) {
 static int parse_command_name(Invocation *invocation, char ***cursor, Error *error) {
         const char *first = streq(**cursor, "--version") ? "version" : **cursor;
         int r = command_find(first, (*cursor)[1], &invocation->command, error);
-        if (r == 0 && strchr(invocation->command->name, ' '))
+        if (invocation->command && strchr(invocation->command->name, ' '))
                 ++*cursor;
         return r;
 }
