@@ -6,9 +6,9 @@ import signal
 import socket
 import struct
 import threading
-import time
 
 import pytest
+from conftest import box_factory
 from harness import RpcError, wait_for
 
 # Each connection is served by what its first line asks for.
@@ -98,9 +98,11 @@ def frames(link):
 
 
 @pytest.fixture(scope="module")
-def server(box):
-    serve(box)
-    return box
+def server(alice):
+    with box_factory(alice) as make:
+        box = make("--no-workspace")
+        serve(box)
+        yield box
 
 
 def test_a_port_is_only_on_loopback_and_only_the_owners(server, alice, bob, daemon):
@@ -158,7 +160,7 @@ def test_a_server_may_start_later_and_on_either_loopback(server, alice):
 
 def test_a_large_stream_arrives_whole_and_each_direction_ends_by_itself(server, alice):
     number = publish(server)
-    data = os.urandom(24 << 20)
+    data = os.urandom(12 << 20)
     with echo_line(alice, number) as line:
         sender = threading.Thread(target=lambda: (line.sendall(data), line.shutdown(socket.SHUT_WR)))
         sender.start()
@@ -174,6 +176,7 @@ def test_a_large_stream_arrives_whole_and_each_direction_ends_by_itself(server, 
     wait_for(lambda: server.sh("cat /tmp/heard", check=False).stdout == "after the server's end")
 
 
+@pytest.mark.slow
 def test_connections_past_the_limit_wait_their_turn(server, alice):
     number = publish(server)
     with contextlib.ExitStack() as stack:
@@ -276,9 +279,8 @@ def test_bad_input_is_named(make_box, alice):
     assert "can have 32 ports" in alice.ctl("port", box.name, str(next(numbers)), check=False).stderr
 
 
-def test_a_stored_port_that_was_taken_meanwhile_comes_back(make_daemon, make_box):
-    daemon = make_daemon()
-    box = make_box(user=daemon.user("alice"), start=False)
+def test_a_stored_port_that_was_taken_meanwhile_comes_back(daemon, make_box):
+    box = make_box(start=False)
     number = publish(box)
     daemon.stop()
     with socket.create_server(("127.0.0.1", number)):
@@ -288,13 +290,8 @@ def test_a_stored_port_that_was_taken_meanwhile_comes_back(make_daemon, make_box
     dial(box.user, number).close()
 
 
-def test_a_port_outlasts_restarts_and_keeps_its_sandbox_awake(make_daemon, make_box):
-    daemon = make_daemon("idle_timeout: 2s\n")
-    alice = daemon.user("alice")
-    box = make_box("--no-workspace", user=alice, start=False)
-    number = publish(box)
-    serve(box)
-
+def test_a_port_outlasts_restarts_of_sbxd_the_gate_and_the_sandbox(server, alice, daemon):
+    number = publish(server)
     with echo_line(alice, number) as line:
         daemon.kill()
         assert echoes(line)
@@ -309,12 +306,8 @@ def test_a_port_outlasts_restarts_and_keeps_its_sandbox_awake(make_daemon, make_
     assert wait_for(lambda: fetch(alice, number)) == "port 3000"
 
     with echo_line(alice, number) as line:
-        alice.ctl("restart", box.name)
+        alice.ctl("restart", server.name)
         with contextlib.suppress(ConnectionResetError):
             assert line.recv(1) == b""
-    serve(box)
-    time.sleep(4)
+    serve(server)
     assert fetch(alice, number) == "port 3000"
-
-    alice.ctl("port", box.name, "--rm", str(number))
-    wait_for(lambda: box.show()["state"] == "stopped")

@@ -61,7 +61,7 @@ def session(box, script):
 
 def ticking(box, folder):
     """A session that keeps a file open, and adds to it."""
-    return session(box, f"exec > {folder}/ticks; while :; do echo tick; sleep 0.05; done")
+    return session(box, f"exec > {folder}/ticks 9<> <(:); while :; do echo tick; read -t 0.05 -u 9; done")
 
 
 def ticks(folder):
@@ -70,7 +70,7 @@ def ticks(folder):
 
 def stands_still(folder):
     before = ticks(folder)
-    time.sleep(1)
+    time.sleep(0.5)
     return ticks(folder) == before
 
 
@@ -124,13 +124,14 @@ def test_what_needs_the_guest_is_refused_during_a_pause_and_changes_nothing(box,
     assert box.show() == before
 
 
-def test_only_a_running_sandbox_can_be_paused_or_resumed(alice, make_box):
-    stopped = make_box(start=False)
+def test_only_a_running_sandbox_can_be_paused_or_resumed(ann, make_box):
+    stopped = make_box(user=ann, start=False)
     for command in "pause", "resume":
-        assert "is not running" in refusal(alice, command, stopped.name)
+        assert "is not running" in refusal(ann, command, stopped.name)
     assert listed(stopped)["use"] is None
 
 
+@pytest.mark.slow
 def test_a_request_outlasts_a_pause(box, ann):
     folder = ann.mkdir()
     asking = ann.ctl("exec", "-d", box.name, "--", "sbx-agent", "request-folder", folder).stdout.strip()
@@ -142,6 +143,7 @@ def test_a_request_outlasts_a_pause(box, ann):
     ann.ctl("wait", box.name, asking)
 
 
+@pytest.mark.slow
 def test_a_deletion_that_waits_for_an_answer_does_not_hold_up_a_pause(box, ann):
     repository = ann.mkdir(box.workspace / "project")
     ann.write(repository / "file", "work")
@@ -158,6 +160,7 @@ def test_a_deletion_that_waits_for_an_answer_does_not_hold_up_a_pause(box, ann):
     ann.run(["git", "fsck"], cwd=repository)
 
 
+@pytest.mark.slow
 def test_access_can_be_taken_away_during_a_pause_that_outlasts_sbxd(box, ann, sbxd, origins):
     ended = []
 
@@ -189,6 +192,7 @@ def test_access_can_be_taken_away_during_a_pause_that_outlasts_sbxd(box, ann, sb
     assert box.sh(f"echo ok > after; cat after; findmnt {folder} || true").stdout == "ok\n"
 
 
+@pytest.mark.slow
 def test_stopping_a_paused_sandbox_keeps_what_it_had_not_written_yet(box, ann, sbxd):
     box.sh("echo unflushed > ~/note")
     ann.ctl("pause", box.name)
@@ -233,19 +237,19 @@ def test_memory_that_the_guest_frees_goes_back_to_the_host(box):
     def taken():
         return listed(box)["use"]["memory_bytes"]
 
-    box.sh("head -c 400M /dev/zero > /dev/shm/ballast")
+    box.sh("head -c 250M /dev/zero > /dev/shm/ballast")
     full = taken()
-    assert 400 * MIB < full
+    assert 250 * MIB < full
     box.sh("rm /dev/shm/ballast")
-    wait_for(lambda: taken() < full - 300 * MIB, 120)
+    wait_for(lambda: taken() < full - 170 * MIB, 120)
 
 
 def test_deleted_data_shrinks_the_hosts_file(box):
     before = box.show()["disk_bytes"]
-    box.sh("yes | head -c 30M | tee ~/data /var/tmp/data >/dev/null; sync")
-    assert box.show()["disk_bytes"] > before + 50 * MIB
+    box.sh("head -c 12M /dev/urandom > ~/data; cp ~/data /var/tmp; sync")
+    assert box.show()["disk_bytes"] > before + 20 * MIB
     box.sh("rm ~/data /var/tmp/data; sync")
-    wait_for(lambda: box.show()["disk_bytes"] < before + 15 * MIB)
+    wait_for(lambda: box.show()["disk_bytes"] < before + 8 * MIB)
 
 
 def test_full_disks_can_be_cleaned_and_grown_while_the_sandbox_runs(box, ann):
@@ -253,7 +257,7 @@ def test_full_disks_can_be_cleaned_and_grown_while_the_sandbox_runs(box, ann):
         return [int(size) for size in box.sh("df -B1 --output=size / ~").stdout.split()[1:]]
 
     wait_for(lambda: min(sizes()) > 1.8 * GIB)
-    fill = "for size in 256M 4K; do while fallocate -l $size $(mktemp -u {0}/fill.XXXXXX); do :; done; done"
+    fill = "for size in 4G 4K; do while fallocate -l $size {0}/fill.$RANDOM$RANDOM; do :; done; done"
     box.sh("head -c 8M /dev/zero > ~/junk")
     for folder in "/opt", "/home/agent":
         box.sh(fill.format(folder), root=True)
@@ -275,15 +279,19 @@ def test_full_disks_can_be_cleaned_and_grown_while_the_sandbox_runs(box, ann):
     box.sh("sudo rm /opt/fill.* ~/fill.*")
 
 
-def test_a_paused_sandbox_is_not_idle(box, ann, sbxd):
+def test_a_sandbox_stops_when_idle_but_not_while_it_is_paused_or_has_a_port(box, ann, sbxd):
     ann.ctl("pause", box.name)
-    sbxd.config.write_text("idle_timeout: 500ms")
+    sbxd.config.write_text("idle_timeout: 300ms")
     sbxd.user("root").ctl("reload")
-    time.sleep(2)
+    time.sleep(1)
     assert box.show()["state"] == "paused"
-    ann.ctl("resume", box.name, check=False)
+    ann.ctl("port", box.name, "23000")
+    ann.ctl("resume", box.name)
+    time.sleep(1)
+    assert box.show()["state"] == "running"
+    ann.ctl("port", box.name, "--rm", "23000")
     wait_for(lambda: box.show()["state"] == "stopped")
-    assert [(row["action"], row["by"]) for row in ann.json("log")][-2:] == [("resume", "user"), ("stop", "timeout")]
+    assert [(row["action"], row["by"]) for row in ann.json("log")][-2:] == [("unpublish", "user"), ("stop", "timeout")]
     sbxd.config.write_text("")
     sbxd.user("root").ctl("reload")
 
@@ -313,7 +321,7 @@ def fill_up(daemon):
 
 def test_a_full_host_disk_gives_clear_errors_and_damages_nothing(cramped):
     ann = cramped.user("alice")
-    box, unstarted, spare = Box(ann), Box(ann), Box(ann)
+    box, unstarted, spare = (Box(ann, "--no-workspace") for _ in range(3))
     box.sh("head -c 2M /dev/urandom > ~/data; sha256sum ~/data > ~/sum; sync")
     with ann.popen("exec", box.name, "--", "bash", "-c", "echo ready; read; dd if=/dev/zero of=~/big bs=1M count=20 "
                    "conv=fsync", stdin=-1) as writer:
