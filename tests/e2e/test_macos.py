@@ -118,6 +118,7 @@ def test_a_function_that_macos_lacks_fails_the_link(mac, mac_prefix):
     assert re.search("undefined.*_eventfd", link("eventfd").stderr)
 
 
+@pytest.mark.slow
 def test_the_daemon_is_refused_on_macos():
     refused = MacBuild(new_folder()).configure(check=False)
     assert refused.returncode != 0 and "sbxd needs Linux. Build only sbxctl, with -Ddaemon=false." in refused.stdout
@@ -160,6 +161,7 @@ def test_a_dialog_gets_its_text_as_data_and_each_button_works(box, screen):
     assert "pwned" not in script and "default button" not in script
 
 
+@pytest.mark.slow
 def test_one_dialog_shows_at_a_time_and_only_its_own_buttons_answer(box, screen):
     screen.start_notifier()
     keys = ask_folder(box, folder=box.user.mkdir(".ssh"))
@@ -183,6 +185,7 @@ def test_one_dialog_shows_at_a_time_and_only_its_own_buttons_answer(box, screen)
     assert screen.notifier.wait() == 0 and not screen.dialogs()
 
 
+@pytest.mark.slow
 def test_a_press_on_a_dialog_that_has_just_appeared_is_asked_again(box, screen):
     request = ask_folder(box)
     screen.user.write(screen.folder / "osascript", '#!/bin/sh\nmv "$0.next" "$0"; echo Allow\n')
@@ -200,6 +203,7 @@ def test_a_failing_osascript_answers_nothing_and_ends_notify_with_its_words(box,
     assert [found["id"] for found in waiting(box)] == [request["id"]]
 
 
+@pytest.mark.slow
 def test_doctor_tries_a_dialog_and_a_second_notifier_is_refused(screen):
     screen.start_notifier()
     assert "already runs" in screen.run(screen.sbxctl, "notify", check=False).stderr

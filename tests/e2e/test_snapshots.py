@@ -209,6 +209,7 @@ def test_a_guest_goes_on_when_its_snapshot_fails_or_sbxd_is_killed_during_it(run
     assert names(box) == [] and bench.files() == files
 
 
+@pytest.mark.slow
 def test_a_kill_of_sbxd_leaves_a_snapshot_or_clone_whole_or_gone(bench):
     files, name = bench.files(), bench.box.name
     for call, nth, words in [("rename", 2, ("snapshot", name, "half")), ("copy_file_range", 2, ("clone", name, "half")),
@@ -228,7 +229,9 @@ def test_a_kill_of_sbxd_leaves_a_snapshot_or_clone_whole_or_gone(bench):
 
 
 @pytest.mark.parametrize("call, nth, outcome", [
-    ("copy_file_range", 2, "later"), ("rename", 2, "later"), ("rename", 4, "good"), ("rename", 6, "good")])
+    ("rename", 6, "good"),
+    *(pytest.param(*case, marks=pytest.mark.slow)
+      for case in [("copy_file_range", 2, "later"), ("rename", 2, "later"), ("rename", 4, "good")])])
 def test_a_kill_of_sbxd_in_a_restore_leaves_both_disks_old_or_both_new(bench, call, nth, outcome):
     files = bench.files()
     bench.kill_at(call, nth, "restore", bench.box.name)
@@ -238,6 +241,7 @@ def test_a_kill_of_sbxd_in_a_restore_leaves_both_disks_old_or_both_new(bench, ca
     assert bench.marks() == {"good"}
 
 
+@pytest.mark.slow
 def test_a_copy_ends_when_its_client_goes_or_its_sandbox_is_stopped(bench):
     files, name = bench.files(), bench.box.name
     tracer = bench.inject("copy_file_range:delay_enter=2s")
@@ -306,6 +310,7 @@ def test_disks_are_copied_as_bytes_and_a_damaged_snapshot_can_only_be_removed(be
     assert names(bench.box) == ["garbage"]
 
 
+@pytest.mark.slow
 def test_the_number_of_snapshots_is_limited(bench):
     with bench.user.rpc() as rpc:
         limit = next(row["value"] for row in rpc.call("rpc.discover")["x-limits"] if row["name"] == "SNAPSHOTS")
@@ -315,6 +320,7 @@ def test_the_number_of_snapshots_is_limited(bench):
     assert names(bench.box) == ["good", *(f"snap-{number}" for number in range(2, limit + 1))]
 
 
+@pytest.mark.slow
 def test_a_snapshot_keeps_its_image_and_brings_back_its_choice_of_tools(bench, make_daemon):
     name, user, images = bench.box.name, bench.user, bench.daemon.image_dir
     old = bench.box.show()["image"]
