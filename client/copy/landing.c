@@ -16,6 +16,7 @@ typedef enum StepKind {
         STEP_IN,
         STEP_OUT,
         STEP_FOLDER, /* only planned, never done */
+        STEP_DROPPED,
 } StepKind;
 
 typedef struct Step {
@@ -205,6 +206,27 @@ int landing_add_removal(Landing *landing, const char *path, Error *error) {
         return plan(landing, STEP_OUT, path, error);
 }
 
+size_t landing_count(const Landing *landing) {
+        return landing->planned.count;
+}
+
+const char *landing_path(const Landing *landing, size_t index) {
+        return landing->planned.at[index].path;
+}
+
+bool landing_is_folder(const Landing *landing, size_t index) {
+        return landing->planned.at[index].kind == STEP_FOLDER;
+}
+
+uint64_t landing_drop(Landing *landing, size_t index) {
+        Step *step = &landing->planned.at[index];
+        struct stat status;
+        step->kind = STEP_DROPPED;
+        if (fstatat(landing->stage, number_name(step->number).text, &status, AT_SYMLINK_NOFOLLOW) < 0)
+                return 0;
+        return S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
+}
+
 static int rename_step(const Landing *landing, StepKind kind, const char *path, size_t number) {
         scoped_fd parent = parent_open(landing, path);
         if (parent < 0)
@@ -321,7 +343,7 @@ int landing_commit(Landing *landing, Error *error) {
                 if (first[i].kind == STEP_OUT)
                         take_out_empty_parents(landing, first[i].path);
         for (size_t i = 0; i < count; i++)
-                if (first[i].kind != STEP_OUT && (r = put_in(landing, &first[i])) < 0)
+                if ((first[i].kind == STEP_IN || first[i].kind == STEP_FOLDER) && (r = put_in(landing, &first[i])) < 0)
                         return give_up(landing, first[i].path, r, error);
         return 0;
 }

@@ -39,6 +39,12 @@ int landing_add_symlink(Landing *landing, const char *path, const char *target, 
 int landing_add_folder(Landing *landing, const char *path, mode_t mode, Error *error);
 int landing_add_removal(Landing *landing, const char *path, Error *error);
 
+/* What those have planned, in their order. Dropping takes one out of the plan, and returns the size of its file. */
+size_t landing_count(const Landing *landing);
+const char *landing_path(const Landing *landing, size_t index);
+bool landing_is_folder(const Landing *landing, size_t index);
+uint64_t landing_drop(Landing *landing, size_t index);
+
 /* Removes, then puts the rest in place. A file never replaces a folder. A failure undoes it all. */
 int landing_commit(Landing *landing, Error *error);
 /* Takes a commit back. If that fails, what was replaced stays in the hidden folder, which the error names. */

@@ -72,38 +72,47 @@ static bool is_hidden(const Review *review, const char *path) {
         return hidden_matches(&review->hidden, path, false) || hidden_matches(&review->hidden, path, true);
 }
 
+/* The next tool that reads or publishes the link would get the secret. */
+bool review_links_to_hidden(const Review *review, const char *path, const char *target) {
+        scoped_free char *way = xasprintf("%s/../%s", path, target), *end = path_absolute("/", way);
+        scoped_free char *ascii = spelled_in_ascii(end);
+        return !review->takes_hidden && (is_hidden(review, end + 1) || is_hidden(review, ascii + 1));
+}
+
 static const char *symlink_objection(const Review *review, const Returned *returned, const Change *change) {
         scoped(git_blob_free) git_blob *blob = returned_blob(returned, &change->after.id);
         size_t size = blob ? (size_t)git_blob_rawsize(blob) : 0;
         scoped_free char *target = size ? must(strndup(git_blob_rawcontent(blob), MIN(size, LIMIT_PATH_BYTES))) : NULL;
         if (!target || strlen(target) != size || symlink_strays(change->path, target))
                 return "is a symlink that may lead out of the folder or into .git";
-        /* The next tool that reads or publishes the link would get the secret. */
-        scoped_free char *way = xasprintf("%s/../%s", change->path, target), *end = path_absolute("/", way);
-        scoped_free char *ascii = spelled_in_ascii(end);
-        return is_hidden(review, end + 1) || is_hidden(review, ascii + 1) ? "is a symlink to a hidden file" : NULL;
+        return review_links_to_hidden(review, change->path, target) ? "is a symlink to a hidden file" : NULL;
 }
 
 static const char *name_objection(const Review *review, const char *path) {
         scoped_free char *full = xasprintf("%s/%s", review->hidden.folder, path);
-        if (hidden_matches(&review->hidden, path, false))
+        if (!review->takes_hidden && hidden_matches(&review->hidden, path, false))
                 return "has the name of a hidden file";
         if (protected_name(full) || protected_name_follows(full) || is_git_place(review, path))
                 return "is protected, since programs on this host run what it says";
         return NULL;
 }
 
+const char *review_name_objection(const Review *review, const char *path, bool is_written) {
+        scoped_free char *ascii = spelled_in_ascii(path);
+        const char *objection = name_objection(review, path), *slash = strrchr(ascii, '/');
+        if (!objection && !streq(ascii, path))
+                objection = name_objection(review, ascii);
+        /* Git takes any folder with this file, objects and refs for a repository, and obeys its settings. */
+        if (!objection && is_written && strcasecmp(slash ? slash + 1 : ascii, "HEAD") == 0)
+                return "could make its folder a repository, with settings that git obeys";
+        return objection;
+}
+
 const char *review_objection(const Review *review, const Returned *returned, const Change *change) {
         if (review_names(review, review->include, change->path))
                 return NULL;
-        scoped_free char *ascii = spelled_in_ascii(change->path);
-        const char *objection = name_objection(review, change->path), *slash = strrchr(ascii, '/');
-        if (!objection && !streq(ascii, change->path))
-                objection = name_objection(review, ascii);
+        const char *objection = review_name_objection(review, change->path, change->after.mode != 0);
         if (objection)
                 return objection;
-        /* Git takes any folder with this file, objects and refs for a repository, and obeys its settings. */
-        if (change->after.mode && strcasecmp(slash ? slash + 1 : ascii, "HEAD") == 0)
-                return "could make its folder a repository, with settings that git obeys";
         return change->after.mode == GIT_FILEMODE_LINK ? symlink_objection(review, returned, change) : NULL;
 }

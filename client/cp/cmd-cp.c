@@ -6,6 +6,7 @@
 #include "client/lookup.h"
 #include "client/print.h"
 #include "proto/guest.h"
+#include "proto/hidden.h"
 #include "proto/limits.h"
 #include "proto/units.h"
 
@@ -52,6 +53,8 @@ static void report(const Transfer *transfer) {
                 say("Left out %s", json_string_value(json_array_get(transfer->left_out, i)));
         if (transfer->n_left_out > shown)
                 say("Left out %zu more", transfer->n_left_out - shown);
+        if (transfer->has_held_back)
+                say("To take a protected or hidden file, read it first, and then add --include PATH.");
         say("Copied %" PRIu64 " file%s, %s.", transfer->files, transfer->files == 1 ? "" : "s",
             size_format(transfer->bytes).text);
 }
@@ -73,7 +76,13 @@ static int copy_one(const Invocation *invocation, Transfer transfer, const char 
 }
 
 static int command_cp(Invocation *invocation, Error *error) {
+        json_auto_t *include = option_values(invocation, "include");
+        for (size_t i = 0; i < json_array_size(include); i++)
+                if (hidden_glob_check(json_string_value(json_array_get(include, i)), error) < 0)
+                        return error_usage(error, NULL, "--include: %s", error->message);
+
         Transfer model = { .link = invocation->link,
+                           .include = include,
                            .as_root = option_given(invocation, "root"),
                            .all_links = option_given(invocation, "all-links"),
                            .is_one_of_many = invocation->n_operands > 2,
@@ -99,6 +108,7 @@ static int command_cp(Invocation *invocation, Error *error) {
 static const Option cp_options[] = {
         { "root", 0, NULL, "Read or write as the guest's root." },
         { "all-links", 0, NULL, "Keep a guest's symlinks even if they may lead out of what is copied." },
+        { "include", 0, "GLOB", "Take these hidden or protected files from a guest too. May be repeated." },
         { "max-size", 0, "SIZE", "The most that a guest may send for one source. Default: 64G." },
         { "recursive", 'r', NULL, "Changes nothing: folders are always copied whole." },
         { 0 },
@@ -110,7 +120,8 @@ const Command cp_commands[] = {
           "Copy files and folders into a sandbox, or out of one.",
           "One side is NAME:PATH, where a relative PATH begins in the workspace and ~ is the guest's home folder.\n"
           "A TARGET that is a folder gets the source under its name; SOURCE/. means the source's content.\n"
-          "Files are replaced and folders merged. Nothing that a guest sends can land outside TARGET." },
+          "Files are replaced and folders merged. Nothing that a guest sends can land outside TARGET.\n"
+          "Of a guest's folder, .git and what `apply` would hold back are left out and named." },
         { 0 },
 };
 /* clang-format on */

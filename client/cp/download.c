@@ -6,7 +6,7 @@
 
 #include "client/copy/progress.h"
 #include "client/cp/place.h"
-#include "client/cp/unpack.h"
+#include "client/cp/sift.h"
 #include "proto/units.h"
 
 #define SIZE_LINE_BYTES 24
@@ -133,11 +133,14 @@ int download(Transfer *transfer, Error *error) {
         r = landing_open_at(place->folder, ".", place->folder_path, &landing, error);
         if (r < 0)
                 return r;
-        Unpack unpack = { transfer, landing, name };
+        Unpack unpack = { transfer, landing, name, .review = sift_review(transfer, place->folder_path, !present) };
         if (S_ISDIR(present))
                 unpack.file_fault = "it is a file, and would replace a folder";
         else if (place->name && transfer_needs_folder(transfer, false))
                 unpack.file_fault = no_folder;
         r = receive(&unpack, error);
-        return r < 0 ? r : commit_undisturbed(landing, error);
+        if (r < 0)
+                return r;
+        sift(&unpack);
+        return commit_undisturbed(landing, error);
 }

@@ -45,12 +45,13 @@ static int resolve(const char *path, json_t *symlinks, char **out, Error *error)
         return 0;
 }
 
+/* Also one that stays in its folder, where it could lead to a git hook or a hidden file. */
 static int check_sandbox(const json_t *sandbox, const json_t *symlinks, const char *resolved, Error *error) {
         size_t i;
         json_t *grant;
         json_array_foreach(json_object_get(sandbox, "grants"), i, grant) {
                 const char *folder = text_of(grant, "path");
-                if (!json_get_bool(grant, "writable") || folder[0] != '/' || path_within(resolved, folder))
+                if (!json_get_bool(grant, "writable") || folder[0] != '/')
                         continue;
                 for (size_t j = 0; j < json_array_size(symlinks); j++) {
                         const char *symlink = json_string_value(json_array_get(symlinks, j));

@@ -10,7 +10,7 @@ typedef struct Place {
 } Place;
 
 /* `path` is absolute, and its last name need not exist. Refuses a symlink that lies in a folder which one of the
- * user's sandboxes can write, and leads out of it. */
+ * user's sandboxes can write. */
 int place_find(Link *link, const char *path, Place **place, Error *error);
 void place_free(Place *place);
 DEFINE_SCOPED(Place, place_free);

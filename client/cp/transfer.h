@@ -10,10 +10,12 @@ typedef struct Transfer {
         bool as_root, all_links;
         bool is_one_of_many; /* so the target must be a folder that exists */
         uint64_t max_bytes;
+        const json_t *include; /* globs of what is not to be held back */
 
         uint64_t files, bytes;
         size_t n_left_out;
         json_t *left_out; /* the first few, each with its reason */
+        bool has_held_back;
 } Transfer;
 
 int upload(Transfer *transfer, Error *error);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/copy/review.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 #include "proto/units.h"
@@ -70,8 +69,10 @@ static int take_file(Reader *reader, struct archive_entry *entry, const char *pa
 static int take_symlink(const Unpack *unpack, const char *target, const char *below, const char *path, Error *error) {
         if (!target || !target[0])
                 return refuse("a symlink has no target", error);
-        if (!unpack->transfer->all_links && symlink_strays(below, target)) {
-                transfer_leave_out(unpack->transfer, below, "a symlink that may lead out; --all-links keeps it");
+        if (!unpack->transfer->all_links &&
+            (symlink_strays(below, target) || review_links_to_hidden(&unpack->review, path, target))) {
+                transfer_leave_out(unpack->transfer, path,
+                                   "a symlink that may lead out, or to a hidden file; --all-links keeps it");
                 return 0;
         }
         unpack->transfer->files++;
@@ -102,7 +103,7 @@ static int take_below(Reader *reader, struct archive_entry *entry, Error *error)
                 return landing_add_folder(unpack->landing, path, archive_entry_perm(entry), error);
         if (type == AE_IFLNK)
                 return take_symlink(unpack, archive_entry_symlink(entry), below, path, error);
-        transfer_leave_out(unpack->transfer, below, "not a file, folder or symlink");
+        transfer_leave_out(unpack->transfer, path, "not a file, folder or symlink");
         return 0;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/copy/landing.h"
+#include "client/copy/review.h"
 #include "client/cp/transfer.h"
 
 typedef struct Unpack {
@@ -10,6 +11,7 @@ typedef struct Unpack {
         Landing *landing;
         const char *name;       /* of the source, in the landing. Empty: the landing's folder itself */
         const char *file_fault; /* why the source must not turn out to be a file, or NULL */
+        Review review;
 
         /* Gives the next bytes and their number, which is 0 at the end. */
         ssize_t (*read)(void *userdata, const void **data, Error *error);

@@ -205,16 +205,50 @@ def test_a_hostile_archive_lands_nowhere_but_in_the_target(box, alice, fake_tar)
     assert os.readlink(target / "absolute") == str(victim)
 
 
-def test_a_symlink_that_the_guest_put_in_its_workspace_is_not_followed_out(box, alice):
+def test_what_the_host_would_run_is_left_out_unless_it_is_named(box, alice, fake_tar):
+    project = alice.mkdir()
+    for name, text in {".git/HEAD": "ref: refs/heads/main\n", ".git/config": "[core]\nhooksPath = checks\n",
+                       ".git/objects/keep": "", ".git/refs/keep": "", "checks/pre-commit": "mine", ".env": "mine",
+                       "main.c": "mine"}.items():
+        alice.write(project / name, text)
+    held = [".git/config", ".git/hooks/post-merge", "sub/.GIT", "checks/pre-commit", ".envrc", ".vscode/tasks.json",
+            "bare/HEAD", ".env"]
+    loot = fake_tar("cat", archive(
+        TOP, entry("./.git/", tarfile.DIRTYPE), *(entry(f"./{name}", data=b"guest") for name in [*held, "main.c"]),
+        entry("./notes", tarfile.SYMTYPE, ".env")))
+
+    def arrived(top):
+        return {str(path.relative_to(top)) for path in top.rglob("*") if path.is_file() and path.read_text() == "guest"}
+
+    said = cp(box, f"{loot}/.", project).stderr
+    assert arrived(project) == {"main.c"} and not os.path.lexists(project / "notes")
+    assert all(said.count(f"Left out {name}:") == 1 for name in [".git", "notes", *held[2:]]), said
+    assert "--include" in said and "Copied 1 file, 5 B" in said
+    cp(box, f"{loot}/.", project / ".git/refs")
+    assert arrived(project) == {"main.c"}
+    cp(box, "--include", ".envrc", "--include", "checks/*", f"{loot}/.", project)
+    assert arrived(project) == {"main.c", ".envrc", "checks/pre-commit"}
+    assert "--include" in refusal(box, "--include", "../up", loot, project, status=2)
+
+    cp(box, loot, new := alice.mkdir() / "new")
+    assert arrived(new) == {"main.c", "checks/pre-commit", ".env", "notes"} and not (new / ".git").exists()
+    cp(box, "--include", "*", loot, new)
+    assert arrived(new / "loot") == {*held, "main.c", "notes"}
+    cp(box, fake_tar("cat", archive(entry("file", data=b"guest"))), project / ".env")
+    assert (project / ".env").read_text() == "guest"
+
+
+def test_a_symlink_that_the_guest_put_in_its_workspace_is_not_followed(box, alice):
     outside = alice.write(alice.mkdir() / "key", "secret").parent
     box.sh(f"ln -s {outside} results && mkdir real && ln -s real inner")
     (own := alice.mkdir() / "own").symlink_to(outside)
     (chained := own.with_name("chained")).symlink_to(box.workspace / "results")
 
-    for words in ("@:/etc/hostname", "results"), ("results/key", "@:~"), ("@:/etc/hostname", chained):
+    for words in [("@:/etc/hostname", "results"), ("results/key", "@:~"), ("@:/etc/hostname", chained),
+                  ("@:/etc/hostname", "inner"), ("inner", "@:~")]:
         assert "could have made" in refusal(box, *words, cwd=box.workspace)
-    assert os.listdir(outside) == ["key"]
-    cp(box, "@:/etc/hostname", "inner", cwd=box.workspace)
+    assert os.listdir(outside) == ["key"] and os.listdir(box.workspace / "real") == []
+    cp(box, "@:/etc/hostname", "real", cwd=box.workspace)
     cp(box, "@:/etc/hostname", own)
     assert (box.workspace / "real/hostname").exists() and (outside / "hostname").exists()
 
