@@ -234,7 +234,7 @@ def test_a_build_cannot_outgrow_the_quota(configured, core):
     [parent] = alice.json("image", "ls")
     reconfigure(daemon, f"defaults: {{cpus: 1}}\nquotas: {{default: {{disk: {4 * GIB + parent['disk_bytes'] + MIB}}}}}")
     Box(alice, "--disk", "2G")
-    script = alice.write("ballast.sh", "df -BG --output=size /; yes | head -c 100M >/opt/ballast\n")
+    script = alice.write("ballast.sh", "df -BG --output=size /; yes $(seq 99) | head -c 400M >/opt/ballast\n")
     message = refusal(alice.ctl("image", "build", "--setup-script", script, check=False))
     assert "of disk requested" in message and " 3G\n" in message
     assert alice.json("image", "ls") == [parent] and used(alice)["disk_bytes"] == 4 * GIB
