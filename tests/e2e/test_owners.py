@@ -27,7 +27,8 @@ def test_another_user_sees_nothing_of_a_sandbox(daemon, alice, box, waiting, nam
 
 
 def test_no_method_reaches_another_users_sandbox(bob, box, waiting):
-    examples = {"sandbox": box.name, "session": "1", "path": str(bob.mkdir()), "rule": "example.test"}
+    examples = {"sandbox": box.name, "session": "1", "path": str(bob.mkdir()), "rule": "example.test",
+                "name": "other", "snapshot": "first", "port": 8080, "host_port": 8080}
     tried = 0
     with bob.rpc() as rpc:
         for method in rpc.call("rpc.discover")["methods"]:
