@@ -18,6 +18,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/power/clock.h"
 #include "daemon/core/reload.h"
+#include "daemon/host/disks.h"
 #include "daemon/places.h"
 #include "proto/log.h"
 
@@ -167,6 +168,15 @@ static int loop_open(Error *error) {
         return tasks_open(base, error);
 }
 
+static int database_load(Daemon *daemon, Error *error) {
+        scoped_free char *path = xasprintf("%s/sbxd.db", self.places.state_dir);
+        scoped_free char *disks = xasprintf("%s/disks", self.places.state_dir);
+        scoped_free char(*ids)[ID_SIZE] = NULL;
+        size_t count = 0;
+        int r = disks_list(daemon->host, &ids, &count, error);
+        return r < 0 ? r : store_open(path, count > 0 ? disks : NULL, &daemon->store, error);
+}
+
 static int daemon_open(Error *error) {
         Daemon *daemon = &self.daemon;
         TAILQ_INIT(&daemon->sandboxes);
@@ -181,10 +191,9 @@ static int daemon_open(Error *error) {
                 .n_uids = (uid_t)daemon->config->n_uids,
         };
 
-        scoped_free char *database = xasprintf("%s/sbxd.db", self.places.state_dir);
-        int r = store_open(database, &daemon->store, error);
+        int r = host_open(&self.host_settings, &daemon->host, error);
         if (r == 0)
-                r = host_open(&self.host_settings, &daemon->host, error);
+                r = database_load(daemon, error);
         if (r == 0)
                 r = loop_open(error);
         if (r == 0)

@@ -14,6 +14,7 @@ store = declare_dependency(
                                   'store/network.c',
                                   'store/ports.c',
                                   'store/sandboxes.c',
+                                  'store/soundness.c',
                                   'store/tools.c',
                                   dependencies: store_dependencies),
         dependencies: store_dependencies)

@@ -24,7 +24,11 @@ void caller_progress(const Caller *caller, const char *format, ...) {
 }
 
 int daemon_sync(Daemon *daemon, Error *error) {
-        return off_loop(store_sync(daemon->store, error));
+        uint64_t flush = store_flush_begin(daemon->store);
+        int r = off_loop(store_sync(daemon->store, error));
+        if (r == 0)
+                store_flush_end(daemon->store, flush);
+        return r;
 }
 
 void events_subscribe(Daemon *daemon, Subscriber *subscriber) {

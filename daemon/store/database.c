@@ -1,11 +1,18 @@
 #include "daemon/store/database.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "proto/schema.h"
 
-#define DAMAGED_HINT "Nothing was changed. Restore the file from a backup, or try `sqlite3 FILE .recover` on a copy."
+int database_damaged(const Store *store, const char *fault, Error *error) {
+        scoped_free char *hint =
+                xasprintf("sbxd leaves it as it is, and the sandboxes' disks too. Move %s* to another "
+                          "folder, and put a backup in its place, or what `sqlite3 COPY .recover` finds.",
+                          store->path);
+        return error_set(error, EIO, hint, "the database %s is damaged: %s", store->path, fault);
+}
 
 static int database_fail(Store *store, Error *error) {
         const char *words = sqlite3_errmsg(store->database);
@@ -15,7 +22,8 @@ static int database_fail(Store *store, Error *error) {
                                  "the disk that holds %s is full", store->path);
         case SQLITE_CORRUPT:
         case SQLITE_NOTADB:
-                return error_set(error, EIO, DAMAGED_HINT, "the database %s is damaged: %s", store->path, words);
+                store->damaged = true;
+                return database_damaged(store, words, error);
         default:
                 return error_set(error, EIO, NULL, "cannot use the database %s: %s", store->path, words);
         }
@@ -56,10 +64,12 @@ static json_t *column_read(sqlite3_stmt *statement, int index) {
                 if (streq(declared, "BOOLEAN"))
                         return json_boolean(sqlite3_column_int(statement, index));
                 return json_integer(sqlite3_column_int64(statement, index));
-        case SQLITE_TEXT:
-                if (streq(declared, "JSON_TEXT"))
-                        return json_loads((const char *)sqlite3_column_text(statement, index), 0, NULL);
-                return json_string((const char *)sqlite3_column_text(statement, index));
+        case SQLITE_TEXT: {
+                const char *text = (const char *)sqlite3_column_text(statement, index);
+                if (!text || strlen(text) != (size_t)sqlite3_column_bytes(statement, index))
+                        return NULL;
+                return streq(declared, "JSON_TEXT") ? json_loads(text, 0, NULL) : json_string(text);
+        }
         default:
                 return NULL;
         }
@@ -70,10 +80,13 @@ static int statement_collect(Store *store, sqlite3_stmt *statement, json_t *rows
         while ((status = sqlite3_step(statement)) == SQLITE_ROW) {
                 json_t *row = json_object();
                 json_array_append_new(rows, row);
-                for (int i = 0; i < sqlite3_column_count(statement); i++)
-                        if (json_object_set_new(row, sqlite3_column_name(statement, i), column_read(statement, i)) < 0)
-                                return error_set(error, EIO, DAMAGED_HINT, "the database %s is damaged: a bad '%s'",
-                                                 store->path, sqlite3_column_name(statement, i));
+                for (int i = 0; i < sqlite3_column_count(statement); i++) {
+                        const char *name = sqlite3_column_name(statement, i);
+                        if (json_object_set_new(row, name, column_read(statement, i)) < 0) {
+                                scoped_free char *fault = xasprintf("a bad '%s'", name);
+                                return database_damaged(store, fault, error);
+                        }
+                }
         }
         return status == SQLITE_DONE ? 0 : database_fail(store, error);
 }
@@ -83,6 +96,8 @@ int database_run(Store *store, const char *sql, json_t *values, json_t **rows, E
         sqlite3_stmt *statement = statement_find(store, sql);
         if (!statement)
                 return database_fail(store, error);
+        if (store->damaged && !sqlite3_stmt_readonly(statement))
+                return database_damaged(store, "nothing more is written to it", error);
 
         int r = 0;
         for (int i = 1; r == 0 && i <= sqlite3_bind_parameter_count(statement); i++) {
@@ -95,6 +110,18 @@ int database_run(Store *store, const char *sql, json_t *values, json_t **rows, E
         sqlite3_reset(statement);
         sqlite3_clear_bindings(statement);
 
+        if (r == 0 && rows)
+                *rows = ptr_move(&collected);
+        return r;
+}
+
+int database_run_once(Store *store, const char *sql, json_t **rows, Error *error) {
+        json_auto_t *collected = json_array();
+        sqlite3_stmt *statement = NULL;
+        if (sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) != SQLITE_OK)
+                return database_fail(store, error);
+        int r = statement_collect(store, statement, collected, error);
+        sqlite3_finalize(statement);
         if (r == 0 && rows)
                 *rows = ptr_move(&collected);
         return r;
@@ -116,19 +143,11 @@ int database_end(Store *store, int r, Error *error) {
         return r;
 }
 
-static int database_check(Store *store, Error *error) {
-        json_auto_t *rows = NULL;
-        int r = database_run(store, "PRAGMA quick_check(1)", NULL, &rows, error);
+static int database_open(Store *store, const char *disks, Error *error) {
+        int r = soundness_check_files(store, disks, error);
         if (r < 0)
                 return r;
-        const char *verdict = json_get_string(json_array_get(rows, 0), "quick_check");
-        if (!streq(verdict, "ok"))
-                return error_set(error, EIO, DAMAGED_HINT, "the database %s is damaged: %s", store->path,
-                                 verdict ? verdict : "it fails its check");
-        return 0;
-}
 
-static int database_open(Store *store, Error *error) {
         /* SQLite would make the file readable by all. Its journals take this file's mode. */
         int fd = open(store->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
         if (fd < 0)
@@ -140,7 +159,7 @@ static int database_open(Store *store, Error *error) {
 
         /* Until it is known to be ours and whole, closing must not fold the journal into the file. */
         sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-        int r = database_check(store, error);
+        r = soundness_check_content(store, disks, error);
         if (r == 0)
                 r = database_migrate(store, error);
         if (r < 0)
@@ -153,10 +172,10 @@ static int database_open(Store *store, Error *error) {
                                error);
 }
 
-int store_open(const char *path, Store **out, Error *error) {
+int store_open(const char *path, const char *disks, Store **out, Error *error) {
         Store *store = xnew(Store);
         store->path = xstrdup(path);
-        int r = database_open(store, error);
+        int r = database_open(store, disks, error);
         if (r < 0) {
                 store_close(store);
                 return r;
@@ -170,6 +189,8 @@ void store_close(Store *store) {
                 return;
         for (size_t i = 0; i < store->n_statements; i++)
                 sqlite3_finalize(store->statements[i].prepared);
+        if (store->damaged)
+                sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
         sqlite3_close(store->database);
         free(store->statements);
         free(store->path);

@@ -83,17 +83,13 @@ static const char *const migrations[] = {
         "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, host_port INTEGER NOT NULL,"
         "  remote BOOLEAN NOT NULL, port INTEGER NOT NULL, shared BOOLEAN NOT NULL,"
         "  PRIMARY KEY (sandbox, host_port, remote));",
+
+        /* One row. See soundness.c. */
+        "CREATE TABLE flushes (count INTEGER NOT NULL);"
+        "INSERT INTO flushes VALUES (0);",
 };
 
-static int migration_apply(Store *store, size_t index, Error *error) {
-        scoped_free char *script = xasprintf("%s PRAGMA user_version = %zu;", migrations[index], index + 1);
-        int r = database_begin(store, error);
-        if (r < 0)
-                return r;
-        return database_end(store, database_script(store, script, error), error);
-}
-
-int database_migrate(Store *store, Error *error) {
+int database_format(Store *store, size_t *format, Error *error) {
         json_auto_t *rows = NULL;
         int r = database_run(store, "PRAGMA user_version", NULL, &rows, error);
         if (r < 0)
@@ -104,8 +100,23 @@ int database_migrate(Store *store, Error *error) {
                 return error_set(error, EOPNOTSUPP, "Install the newer sbxd again. Nothing was changed.",
                                  "the database %s has format %zu, and this sbxd knows formats up to %zu", store->path,
                                  version, N_ELEMENTS(migrations));
+        *format = version;
+        return 0;
+}
 
-        for (; r == 0 && version < N_ELEMENTS(migrations); version++)
-                r = migration_apply(store, version, error);
-        return r;
+/* In one transaction, so that after a failure the sbxd that wrote the database can still open it. */
+int database_migrate(Store *store, Error *error) {
+        size_t format = 0;
+        int r = database_format(store, &format, error);
+        if (r < 0 || format == N_ELEMENTS(migrations))
+                return r;
+
+        r = database_begin(store, error);
+        if (r < 0)
+                return r;
+        for (; r == 0 && format < N_ELEMENTS(migrations); format++) {
+                scoped_free char *script = xasprintf("%s PRAGMA user_version = %zu;", migrations[format], format + 1);
+                r = database_script(store, script, error);
+        }
+        return database_end(store, r, error);
 }

@@ -11,10 +11,15 @@
 
 typedef struct Store Store;
 
-/* Creates or migrates the database. A damaged or newer one is an error, and is left as it is. */
-int store_open(const char *path, Store **store, Error *error);
+/* Creates or migrates the database. A damaged, outdated or newer one is an error, and is left as it is. So is a missing
+ * one, if `disks` is not NULL: that is the folder of sandboxes' disks, if it has any. */
+int store_open(const char *path, const char *disks, Store **store, Error *error);
 void store_close(Store *store);
+
+/* These three in turn: the last only if store_sync() succeeds, with the number that the first gave. */
+uint64_t store_flush_begin(Store *store);
 int store_sync(Store *store, Error *error);
+void store_flush_end(Store *store, uint64_t flush);
 
 /* The *_put() functions insert or replace, and take over `row`. The *_list() functions give an array. */
 int store_sandbox_put(Store *store, json_t *row, Error *error);

@@ -19,7 +19,7 @@ static Error error;
 static int set_up(void **state) {
         memcpy(folder, "/tmp/test-store.XXXXXX", sizeof("/tmp/test-store.XXXXXX"));
         path = xasprintf("%s/db", mkdtemp(folder));
-        return store_open(path, &store, &error);
+        return store_open(path, NULL, &store, &error);
 }
 
 static int tear_down(void **state) {
@@ -53,7 +53,7 @@ static int put_session(int id, int ended) {
 static void rows_come_back_with_their_types_after_reopening(void **state) {
         assert_int_equal(put_sandbox("123"), 0);
         store_close(ptr_move(&store));
-        assert_int_equal(store_open(path, &store, &error), 0);
+        assert_int_equal(store_open(path, NULL, &store, &error), 0);
 
         assert_int_equal(store_sandbox_list(store, &rows, &error), 0);
         const json_t *row = json_array_get(rows, 0);
@@ -108,31 +108,26 @@ static void the_audit_log_is_pruned_for_each_owner_alone(void **state) {
         assert_int_equal(head.pruned_seq, 0);
 }
 
-static void a_database_from_before_set_ups_keeps_its_rows(void **state) {
-        assert_int_equal(put_sandbox("old"), 0);
-        assert_int_equal(put_session(1, 0), 0);
-        assert_int_equal(database_script(store,
-                                         "DROP TABLE ports;"
-                                         "DROP TABLE monitors; DROP TABLE monitor_actions; DROP TABLE remotes;"
-                                         "ALTER TABLE grants DROP COLUMN file;"
-                                         "DROP TABLE tool_uses; DROP TABLE tool_servers;"
-                                         "ALTER TABLE sandboxes DROP COLUMN setup; DROP TABLE acceptances;"
-                                         "ALTER TABLE sessions DROP COLUMN agent; PRAGMA user_version = 2",
-                                         &error),
-                         0);
+static void a_migration_that_fails_leaves_the_old_format(void **state) {
         store_close(ptr_move(&store));
-        assert_int_equal(store_open(path, &store, &error), 0);
-
-        assert_int_equal(store_sandbox_list(store, &rows, &error), 0);
-        assert_string_equal(json_get_string(json_array_get(rows, 0), "label"), "old");
-        assert_true(json_is_object(json_object_get(json_array_get(rows, 0), "setup")));
-        assert_int_equal(put_session(2, 0), 0);
+        assert_int_equal(unlink(path), 0);
+        sqlite3 *old = NULL;
+        sqlite3_open(path, &old);
+        /* The second step works on this, and the third does not. */
+        sqlite3_exec(old, "CREATE TABLE sandboxes (id); CREATE TABLE audit_heads (owner); PRAGMA user_version = 1",
+                     NULL, NULL, NULL);
+        int opened = store_open(path, NULL, &store, &error);
+        int found = sqlite3_exec(old, "SELECT * FROM networks", NULL, NULL, NULL);
+        sqlite3_close(old);
+        assert_int_equal(opened, -EIO);
+        assert_non_null(strstr(error.message, "sessions"));
+        assert_int_equal(found, SQLITE_ERROR);
 }
 
 static void a_newer_format_is_refused(void **state) {
         assert_int_equal(database_script(store, "PRAGMA user_version = 999", &error), 0);
         store_close(ptr_move(&store));
-        assert_int_equal(store_open(path, &store, &error), -EOPNOTSUPP);
+        assert_int_equal(store_open(path, NULL, &store, &error), -EOPNOTSUPP);
         assert_non_null(strstr(error.message, "format 999"));
 }
 
@@ -140,7 +135,7 @@ static void a_damaged_file_is_reported_and_left_alone(void **state) {
         static const char rubbish[] = "this was a database once, and may be one again";
         store_close(ptr_move(&store));
         assert_int_equal(file_replace(path, rubbish, strlen(rubbish), 0600, &error), 0);
-        assert_int_equal(store_open(path, &store, &error), -EIO);
+        assert_int_equal(store_open(path, NULL, &store, &error), -EIO);
         assert_non_null(strstr(error.message, "damaged"));
 
         char *text = NULL;
@@ -158,7 +153,7 @@ int main(void) {
                 TEST(changing_a_sandbox_keeps_its_rows_and_deleting_it_does_not),
                 TEST(only_the_oldest_ended_sessions_are_forgotten),
                 TEST(the_audit_log_is_pruned_for_each_owner_alone),
-                TEST(a_database_from_before_set_ups_keeps_its_rows),
+                TEST(a_migration_that_fails_leaves_the_old_format),
                 TEST(a_newer_format_is_refused),
                 TEST(a_damaged_file_is_reported_and_left_alone),
         };

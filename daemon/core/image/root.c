@@ -8,6 +8,8 @@
 #include "daemon/host/image-use.h"
 #include "daemon/host/kept-root.h"
 
+#define UNUSED_ROOT_BYTES (512 * KIB) /* twice a new root disk, and less than any boot leaves */
+
 static bool find_kept(Sandbox *sandbox, Image *image) {
         Host *host = sandbox->daemon->host;
         scoped_free Image *images = NULL;
@@ -73,6 +75,18 @@ static int home_replace(Sandbox *sandbox, Error *error) {
         return off_loop(disks_create_home(sandbox->daemon->host, sandbox->id, bytes, error));
 }
 
+/* A kill during the first start leaves only unused disks. Used ones mean a database from before that start. */
+static int home_create(Sandbox *sandbox, Error *error) {
+        Host *host = sandbox->daemon->host;
+        if (off_loop(disks_usage(host, sandbox->id)).root_bytes <= UNUSED_ROOT_BYTES)
+                return home_replace(sandbox, error);
+
+        scoped_free char *hint = xasprintf("Have the administrator move %s/disks/%s to another folder. It then starts "
+                                           "with new disks.",
+                                           host_settings(host)->state_dir, sandbox->id);
+        return error_set(error, EEXIST, hint, "'%s' has disks that are newer than sbxd's database", sandbox->name);
+}
+
 static int claim(Sandbox *sandbox, const Image *image, Error *error) {
         return off_loop(image_claim(sandbox->daemon->host, image, sandbox->id, error));
 }
@@ -102,7 +116,7 @@ int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Err
         scoped(quota_release) QuotaHold *hold = NULL;
         int r = changes ? quota_reserve_root(sandbox, image, true, &hold, error) : 0;
         if (r == 0 && !sandbox->image)
-                r = home_replace(sandbox, error);
+                r = home_create(sandbox, error);
         if (r == 0)
                 r = claim(sandbox, image, error);
         if (r == 0 && changes && sandbox->image)
