@@ -1,11 +1,19 @@
+# config reads the agents and the monitor's rules where an installed sbxd finds them.
+without_apt = declare_dependency(compile_args: '-DHELPER_DIR="@0@"'.format(meson.current_source_dir() / 'helpers'),
+                                 link_args: '-Wl,--wrap=apt_mirrors_find')
+
 # [NAME, sources, dependencies] for each fuzz-NAME.c. Its first inputs are the files in seeds/NAME.
 fuzzers = [
+        ['catalogue', [], [catalogue_parts]],
+        ['channel', [], [proto]],
+        ['config', [], [core, without_apt]],
         ['dns', gate_dns_sources, [proto]],
         ['echo', [], [gate_credentials, gate_head]],
         ['forward', [], [broker]],
         ['git-settings', [], [git_settings]],
         ['http', [], [gate_http]],
         ['mcp', [], [broker]],
+        ['protocol', api_sources, [core]],
         ['request', [], [gate_credentials, gate_head]],
         ['returned', [], [copy_parts]],
         ['sniff', gate_sniff_sources, [proto]],
