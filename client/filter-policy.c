@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "client/filter.h"
+#include "proto/limits.h"
 
 #define DIGITS "0123456789"
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz" DIGITS "+/="
 #define NUMBERS_MAX 128
 #define NUMBER_DIGITS_MAX 5
 #define NUMBER_MAX 65535 /* beyond it, a terminal might wrap around to a number that is refused here */
-#define TITLE_BYTES_MAX 1024
+#define TITLE_BYTES_MAX LIMIT_TERMINAL_TITLE_BYTES
 
 typedef struct Control {
         unsigned numbers[NUMBERS_MAX];

@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "proto/limits.h"
 #include "proto/text.h"
 
 #define ENQ 0x05
@@ -15,7 +16,7 @@
 #define ESC 0x1b
 #define DEL 0x7f
 #define REPLACEMENT "\xef\xbf\xbd"
-#define CONTROL_BYTES_MAX 256
+#define CONTROL_BYTES_MAX LIMIT_TERMINAL_CONTROL_BYTES
 
 static void begin(Filter *filter, FilterState state) {
         filter->state = state;

@@ -12,8 +12,8 @@
 #include "proto/limits.h"
 
 /* A listing of every sandbox may be longer than any message that sbxd accepts. */
-#define ANSWER_BYTES_MAX (64 * MIB)
-#define RECOVER_MS 60000
+#define ANSWER_BYTES_MAX ((uint64_t)LIMIT_ANSWER_BYTES)
+#define RECOVER_MS (LIMIT_RECONNECT_SECONDS * 1000)
 #define RECOVER_STEP_MS 250
 
 Link *link_new(const char *socket) {

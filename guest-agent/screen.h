@@ -3,9 +3,10 @@
 
 #include <event2/buffer.h>
 
+#include "proto/limits.h"
 #include "proto/util.h"
 
-#define SCREEN_SIDE_MAX 1000 /* rows or columns; of a larger terminal only so much is remembered */
+#define SCREEN_SIDE_MAX LIMIT_SCREEN_SIDE /* rows or columns; of a larger terminal only so much is remembered */
 
 typedef struct Screen Screen;
 

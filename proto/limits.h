@@ -21,6 +21,7 @@
 #include "proto/limits/remote.h"
 #include "proto/limits/servers.h"
 #include "proto/limits/snapshots.h"
+#include "proto/limits/system.h"
 
 /* name, value, what it bounds and what happens beyond it */
 #define BASE_LIMITS(X)                                                                                                        \
@@ -107,6 +108,7 @@
 /* clang-format off */
 #define LIMITS(X) \
         BASE_LIMITS(X) \
+        SYSTEM_LIMITS(X) \
         AGENT_LIMITS(X) \
         CATALOGUE_LIMITS(X) \
         IMAGE_LIMITS(X) \

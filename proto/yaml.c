@@ -17,7 +17,7 @@ typedef struct Reader {
         Error *error;
 } Reader;
 
-#define REPEATED_BYTES_MAX (4 * (size_t)LIMIT_SETTINGS_BYTES)
+#define REPEATED_BYTES_MAX ((size_t)LIMIT_SETTINGS_REPEATED_BYTES)
 
 static const RpcField any_text = { .type = RPC_STRING };
 static const RpcField anything = { .type = RPC_JSON };

@@ -9,7 +9,7 @@
 #include "proto/limits.h"
 #include "proto/units.h"
 
-#define PARENTS_MAX 64
+#define PARENTS_MAX LIMIT_COPY_PARENTS
 #define OTHER_NAME_HINT "Give --branch another name."
 
 void branch_free(Branch *branch) {

@@ -3,8 +3,9 @@
 #include "daemon/core/tool/listing.h"
 #include "daemon/core/tool/login.h"
 #include "daemon/core/tool/registry.h"
+#include "proto/limits.h"
 
-#define URL_BYTES 2048
+#define URL_BYTES LIMIT_URL_BYTES
 
 typedef struct Login {
         const char *token_url, *client_id, *client_secret, *scope, *resource;

@@ -6,10 +6,11 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "proto/limits.h"
 #include "proto/rule.h"
 
 #define HEAD_BYTES (128 * KIB) /* more than the gate passes */
-#define UNANSWERED_MAX 64
+#define UNANSWERED_MAX LIMIT_PROXY_PIPELINE
 
 typedef struct Side {
         llhttp_t parser;

@@ -8,7 +8,7 @@
 #include "daemon/broker/tunnel.h"
 #include "proto/limits.h"
 
-#define ANSWER_BYTES (256 * KIB)
+#define ANSWER_BYTES ((uint64_t)LIMIT_OAUTH_ANSWER_BYTES)
 #define ERROR_CODE_BYTES 32
 #define CLAIM_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+@:|"
 #define LIFE_MAX_SECONDS (10 * 365 * 24 * 3600)

@@ -16,7 +16,7 @@
 
 #define MINUTE_MS UINT64_C(60000)
 #define YEAR_MS (MINUTE_MS * 60 * 24 * 365)
-#define URL_MAX 2048
+#define URL_MAX LIMIT_URL_BYTES
 /* Above the ranges that useradd and systemd hand out, and below 2^31, which some programs read as negative. */
 #define DEFAULT_FIRST_UID 1900000000
 #define UID_MAX INT32_MAX
@@ -64,16 +64,18 @@ static const RpcField config_fields[] = {
         { "mirror", RPC_STRING, RPC_OPTIONAL, AT(image.mirror), "Debian mirror.", 1, URL_MAX },
         { "security_mirror", RPC_STRING, RPC_OPTIONAL, AT(image.security_mirror), "Security updates.", 1, URL_MAX },
         { "proxy", RPC_STRING, RPC_OPTIONAL, AT(image.proxy), "Upstream proxy.", 1, URL_MAX },
-        { "no_proxy", RPC_LIST, RPC_OPTIONAL, offsetof(ConfigFile, no_proxy), "Hosts reached without it.", 0, 256,
-          .item = &word },
-        { "ca_files", RPC_LIST, RPC_OPTIONAL, AT(image.ca_files), "Further CAs.", 0, 256, .item = &file },
+        { "no_proxy", RPC_LIST, RPC_OPTIONAL, offsetof(ConfigFile, no_proxy), "Hosts reached without it.", 0,
+          LIMIT_SETTINGS_LIST_ITEMS, .item = &word },
+        { "ca_files", RPC_LIST, RPC_OPTIONAL, AT(image.ca_files), "Further CAs.", 0, LIMIT_SETTINGS_LIST_ITEMS,
+          .item = &file },
         { "deny", RPC_LIST, RPC_OPTIONAL, AT(deny), "What no sandbox reaches.", 0, LIMIT_DENY_RULES, .item = &word },
         { "mirrors", RPC_OBJECT, RPC_OPTIONAL, offsetof(ConfigFile, any_mirror), "Of presets.",
           .fields = mirror_fields },
         { "gateways", RPC_MAP, RPC_OPTIONAL, AT(gateways), "Of pinned agents.", 0, LIMIT_AGENT_PINS, .item = &gateway },
         { "monitor", RPC_MAP, RPC_OPTIONAL, AT(monitor), "Its rules.", 0, LIMIT_MONITOR_RULES,
           .item = &monitor_rule_field },
-        { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, 1000, .item = &word },
+        { "packages", RPC_LIST, RPC_OPTIONAL, AT(image.packages), "Further packages.", 0, LIMIT_CORE_PACKAGES,
+          .item = &word },
         { "socket_group", RPC_STRING, RPC_OPTIONAL, AT(socket_group), "Who may use the socket.", 1, 255 },
         { "libvirt_uri", RPC_STRING, RPC_OPTIONAL, AT(libvirt_uri), "In place of the embedded driver.", 1, URL_MAX },
         { "accelerator", RPC_STRING, RPC_OPTIONAL, AT(accelerator), "How guests run.", .choices = accelerators },

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/host/image.h"
+#include "proto/limits.h"
 
 #define DEFAULT_CONFIG_PATH "/etc/sbx/sbxd.yaml"
 
@@ -17,11 +18,11 @@ typedef struct Quota {
         uint64_t memory, disk; /* bytes */
 } Quota;
 
-#define CPUS_MAX 255
-#define MEMORY_MIN (256 * MIB)
-#define MEMORY_MAX (4096 * GIB)
-#define DISK_MIN (2 * GIB)
-#define DISK_MAX (4096 * GIB)
+#define CPUS_MAX LIMIT_CPUS
+#define MEMORY_MIN ((uint64_t)LIMIT_LEAST_MEMORY_BYTES)
+#define MEMORY_MAX (LIMIT_MEMORY_GIB * GIB)
+#define DISK_MIN (LIMIT_LEAST_DISK_GIB * GIB)
+#define DISK_MAX (LIMIT_DISK_GIB * GIB)
 
 typedef struct Config {
         json_t *document; /* owns the strings below */

@@ -1,9 +1,11 @@
 #include "daemon/core/machine.h"
 
 #include "daemon/core/lifecycle.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 
-#define SHUTDOWN_TIMEOUT_MS 90000 /* a guest first gives its services time, and only then flushes its disks */
+#define SHUTDOWN_TIMEOUT_MS \
+        (LIMIT_SHUTDOWN_SECONDS * 1000) /* a guest first gives its services time, and only then flushes its disks */
 
 Machine *machine_new(Sandbox *sandbox, const Vm *vm, const Owner *owner, const Resources *resources) {
         Machine *machine = xnew(Machine);

@@ -4,8 +4,11 @@
 
 #include "daemon/core/sandbox.h"
 #include "daemon/host/vm-power.h"
+#include "proto/limits.h"
 
-#define GUEST_TIMEOUT_MS 60000 /* for an answer that should be immediate, from a busy guest under emulation */
+#define GUEST_TIMEOUT_MS              \
+        (LIMIT_GUEST_ANSWER_SECONDS * \
+         1000) /* for an answer that should be immediate, from a busy guest under emulation */
 
 struct Machine {
         unsigned references;

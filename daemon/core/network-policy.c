@@ -6,10 +6,11 @@
 #include "daemon/core/network.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/trust.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 #include "proto/rule.h"
 
-#define POLICY_TIMEOUT_MS 15000
+#define POLICY_TIMEOUT_MS (LIMIT_GATE_POLICY_SECONDS * 1000)
 #define GUEST_COURTESY_MS 15000
 
 json_t *rule_describe(const json_t *rule, const char *scope, const char *secret) {

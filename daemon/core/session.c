@@ -12,10 +12,11 @@
 #include "daemon/core/request.h"
 #include "daemon/core/secret.h"
 #include "daemon/core/setup/copy.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
-#define COMMAND_KEPT_BYTES 1024
+#define COMMAND_KEPT_BYTES LIMIT_COMMAND_KEPT_BYTES
 
 uint64_t session_id_parse(const char *text) {
         size_t digits = text ? strspn(text, "0123456789") : 0;

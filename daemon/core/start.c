@@ -8,10 +8,11 @@
 #include "daemon/core/power/quota.h"
 #include "daemon/core/setup/setup.h"
 #include "daemon/core/snapshot/snapshot.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 
-#define HELLO_TIMEOUT_MS 180000
-#define KVM_HELLO_TIMEOUT_MS 45000 /* when emulation is there to fall back on */
+#define HELLO_TIMEOUT_MS (LIMIT_BOOT_SECONDS * 1000)
+#define KVM_HELLO_TIMEOUT_MS (LIMIT_KVM_BOOT_SECONDS * 1000) /* when emulation is there to fall back on */
 
 typedef struct Start {
         Sandbox *sandbox;

@@ -10,9 +10,10 @@
 #include <unistd.h>
 
 #include "proto/io.h"
+#include "proto/limits.h"
 
 /* Twice what the largest inode table and ledger take. Git's packs are mapped read-only, and do not count. */
-#define MEMORY_BYTES ((rlim_t)2 << 30)
+#define MEMORY_BYTES ((rlim_t)LIMIT_GUARD_MEMORY_GIB << 30)
 
 typedef struct AllowedCall {
         int number;

@@ -1,9 +1,10 @@
 /* A log that stays small however much a guest makes its source say. */
 #pragma once
 
+#include "proto/limits.h"
 #include "proto/util.h"
 
-#define BOUNDED_LOG_BYTES (256 * KIB)
+#define BOUNDED_LOG_BYTES ((uint64_t)LIMIT_HELPER_LOG_BYTES)
 
 /* Appends all of `source` to the file `log`, dropping the older half whenever it is full. Goes on reading when the
  * disk is full, so the source never stalls. */

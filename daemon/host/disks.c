@@ -13,10 +13,11 @@
 #include "daemon/host/process.h"
 #include "daemon/host/snapshots.h"
 #include "proto/guest.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 
 #define TOOL_TIMEOUT_MS (120 * 1000)
-#define HOST_FREE_MIN (16 * MIB) /* what a boot writes, and a margin */
+#define HOST_FREE_MIN ((uint64_t)LIMIT_HOST_SPARE_BYTES) /* what a boot writes, and a margin */
 #define COPY_TIMEOUT_MS (30 * 60 * 1000)
 /* A folder that only root can enter, for a disk that is not finished. */
 #define DRAFTS "drafts"

@@ -5,10 +5,11 @@
 #include <sys/stat.h>
 
 #include "daemon/host/files.h"
+#include "proto/limits.h"
 
 /* A socket's path has 107 bytes. The longest below the state folder is the embedded driver's
  * /libvirt/lib/qemu/domain-NNNNNN-sbx-XXXXXXXXXXXX/monitor.sock. */
-#define STATE_DIR_MAX 46
+#define STATE_DIR_MAX LIMIT_STATE_DIR_BYTES
 
 char *vm_path(const Host *host, const Vm *vm, const char *name) {
         return xasprintf("%s/vms/%s%s%s", host->settings.state_dir, vm->id, *name ? "/" : "", name);

@@ -13,9 +13,10 @@
 #include <sys/types.h>
 
 #include "proto/error.h"
+#include "proto/limits.h"
 
 #define ID_SIZE 13 /* of a sandbox, VM or share: 12 hex digits and a NUL */
-#define OWNER_GROUPS_MAX 1024
+#define OWNER_GROUPS_MAX LIMIT_OWNER_GROUPS
 
 /* A user, with the groups that their connection had. */
 typedef struct Owner {

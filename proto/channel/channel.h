@@ -10,9 +10,10 @@
 #include <jansson.h>
 
 #include "proto/error.h"
+#include "proto/limits.h"
 
-#define CHANNEL_WINDOW_BYTES (512 * KIB)
-#define CHANNEL_HEADER_BYTES (4 * KIB) /* a stream's header, as JSON */
+#define CHANNEL_WINDOW_BYTES ((uint64_t)LIMIT_CHANNEL_WINDOW_BYTES)
+#define CHANNEL_HEADER_BYTES ((uint64_t)LIMIT_CHANNEL_HEADER_BYTES) /* a stream's header, as JSON */
 
 typedef struct Channel Channel;
 

@@ -7,12 +7,13 @@
 
 #include "proto/channel/private.h"
 #include "proto/guest.h"
+#include "proto/limits.h"
 
 #define MARKER "\377sbx-channel\376"
 #define MARKER_BYTES (sizeof(MARKER) - 1)
 #define HELLO_INTERVAL_MS 100
 #define READY_TIMEOUT_MS 30000
-#define SKIPPED_MAX (16 * MIB) /* far more than the buffers between the two ends can hold */
+#define SKIPPED_MAX ((uint64_t)LIMIT_HANDSHAKE_BYTES) /* far more than the buffers between the two ends can hold */
 
 typedef struct Greeting {
         char marker[MARKER_BYTES];

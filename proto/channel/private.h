@@ -4,12 +4,13 @@
 #include <event2/buffer.h>
 
 #include "proto/channel/channel.h"
+#include "proto/limits.h"
 
 /* A packet is a tag, a type byte, a 24-bit length, a stream number, the payload, and the tag again. The tag comes from
  * the nonce, so a packet that was cut short and completed by another connection's bytes is never delivered. */
 #define TAG_BYTES 4
 #define PACKET_HEADER_BYTES 12
-#define PACKET_PAYLOAD_MAX (128 * KIB)
+#define PACKET_PAYLOAD_MAX ((uint64_t)LIMIT_CHANNEL_PACKET_BYTES)
 #define PACKET_MAX (PACKET_HEADER_BYTES + PACKET_PAYLOAD_MAX + TAG_BYTES)
 #define NONCE_BYTES 16
 

@@ -9,8 +9,9 @@
 #include "daemon/core/tool/nature.h"
 #include "daemon/core/tool/offer.h"
 #include "daemon/core/tool/question.h"
+#include "proto/limits.h"
 
-#define LOGGED_ARGUMENT_BYTES 400
+#define LOGGED_ARGUMENT_BYTES LIMIT_AUDIT_ARGUMENT_BYTES
 #define REMINDER_MS 10000
 /* Progress must grow, and the server's own follows that of the wait. */
 #define REMINDER_STEP 1e-6

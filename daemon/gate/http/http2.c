@@ -10,7 +10,7 @@
 #define CONNECTION_WINDOW (4 << 20)
 /* Until this much waits in its streams, a connection's window stays open, so that stalled streams hold up no others. */
 #define WAITING_MAX_BYTES (16 * MIB)
-#define QUEUED_FRAMES_MAX 2000
+#define QUEUED_FRAMES_MAX LIMIT_HTTP2_QUEUED_FRAMES
 #define FRAME_HEADER_BYTES 9
 #define FLOOD_PERIOD_MS 10000
 

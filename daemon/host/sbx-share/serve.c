@@ -13,8 +13,9 @@
 #include "daemon/host/share.h"
 #include "daemon/host/virtiofsd.h"
 #include "proto/confine/confine.h"
+#include "proto/limits.h"
 
-#define SERVER_FILES_MAX 1000000
+#define SERVER_FILES_MAX LIMIT_SHARE_FILES
 #define UNPLUG_SECONDS 10
 
 static int log_source = -1; /* the pipe with the children's output */
