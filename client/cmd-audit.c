@@ -5,6 +5,8 @@
 #include "client/command.h"
 #include "client/print.h"
 
+#define PRUNED_WORDS "Rows %" PRIu64 " to %" PRIu64 " are gone: they were pruned to keep the log within audit_size."
+
 static void print_row(const json_t *row, bool with_remedy) {
         const char *target = text_of(row, "target"), *detail = text_of(row, "detail");
         uint64_t count = json_get_uint(row, "count");
@@ -32,6 +34,11 @@ static int print_new_rows(const Invocation *invocation, uint64_t *last, Error *e
                 int r = link_call(invocation->link, "audit.list", params, &page, error);
                 if (r < 0)
                         return r;
+
+                if (json_get_uint(page, "pruned") > *last) {
+                        say(PRUNED_WORDS, *last + 1, json_get_uint(page, "pruned"));
+                        *last = json_get_uint(page, "pruned");
+                }
 
                 size_t i;
                 json_t *row;
@@ -61,6 +68,16 @@ static int follow(const Invocation *invocation, uint64_t *last, Error *error) {
         return r;
 }
 
+static void print_summary(const json_t *summary) {
+        uint64_t first = json_get_uint(summary, "first");
+        print_line("The log is intact. Rows checked: %" PRIu64 ".", json_get_uint(summary, "rows"));
+        if (first > 1)
+                print_line(PRUNED_WORDS, UINT64_C(1), first - 1);
+        if (first > 0)
+                print_line("The last is row %" PRIu64 ", with the hash %s.", json_get_uint(summary, "last"),
+                           text_of(summary, "hash"));
+}
+
 static int verify(const Invocation *invocation, Error *error) {
         if (invocation->sandbox || option_given(invocation, "denied") || option_given(invocation, "follow"))
                 return error_usage(error, NULL,
@@ -71,7 +88,7 @@ static int verify(const Invocation *invocation, Error *error) {
         if (r == 0 && option_given(invocation, "json"))
                 print_json(result, true);
         else if (r == 0)
-                print_line("The log is intact. Rows checked: %" PRIu64 ".", json_get_uint(result, "rows"));
+                print_summary(result);
         return r;
 }
 

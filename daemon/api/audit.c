@@ -37,7 +37,8 @@ static int verify(RpcCall *call, const void *params, json_t **result, Error *err
 
 const RpcMethod audit_methods[] = {
         { "audit.list", list, list_fields, sizeof(List), "Gives one page of the caller's audit log, oldest first.",
-          "`rows`, and `next`: the `after` of the next page, or null at the end. A page may be empty before the end." },
+          "`rows`, and `next`: the `after` of the next page, or null at the end. A page may be empty before the end. "
+          "`pruned`: the `seq` up to which old rows were dropped to keep the log's size, or 0." },
         { "audit.verify", verify, NULL, 0,
           "Checks the hash chain of the caller's log. The error names the first bad row.",
           "`rows`, the `first` and `last` `seq`, and the last `hash`." },

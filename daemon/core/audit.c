@@ -12,9 +12,9 @@
 #include "proto/log.h"
 
 #define COUNT_WINDOW_MS 5000
-#define COUNTS_MAX ((size_t)64)
+#define COUNTS_MAX ((size_t)LIMIT_AUDIT_COUNTS)
 #define ROWS_BURST_MS 10000
-#define PAGE_BYTES (256 * KIB)
+#define VERIFY_ROWS 200 /* in one turn of the loop */
 #define PAGE_SPAN 20000 /* rows that one page may search, so that a rare filter cannot hold up the loop */
 
 /* The stored format: SHA-256 of the compact JSON array of the previous hash and these members. */
@@ -201,20 +201,34 @@ int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *e
                 json_t *row = row_publish(json_array_get(found, i));
                 json_array_append(rows, row);
                 bytes += json_dumpb(row, NULL, 0, JSON_COMPACT);
-                if (bytes > PAGE_BYTES || i + 1 == query.limit) {
+                if (bytes > LIMIT_AUDIT_PAGE_BYTES || i + 1 == query.limit) {
                         reached = json_get_uint(row, "seq");
                         break;
                 }
         }
-        *page = json_pack("{so so}", "rows", rows, "next",
+        *page = json_pack("{so sI so}", "rows", rows, "pruned", (json_int_t)head.pruned_seq, "next",
                           reached < head.last_seq ? json_integer((json_int_t)reached) : json_null());
         return 0;
 }
 
 typedef struct Walk {
+        LIST_ENTRY(Walk) link;
+        uid_t owner;
         uint64_t seq, rows;
         char hash[AUDIT_HASH_SIZE];
 } Walk;
+
+/* At most one for each owner, so that asking many times at once takes no more of the loop. */
+static LIST_HEAD(, Walk) walks;
+static Condition walk_ended;
+
+static bool is_walking(uid_t owner) {
+        const Walk *walk;
+        LIST_FOREACH(walk, &walks, link)
+                if (walk->owner == owner)
+                        return true;
+        return false;
+}
 
 static int refuse_row(Error *error, uint64_t seq, const char *fault) {
         return error_set(error, EIO, "Something other than sbxd wrote to its database. The rows before this one hold.",
@@ -233,38 +247,61 @@ static int walk_rows(Walk *walk, const json_t *rows, Error *error) {
         return 0;
 }
 
-int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error) {
-        Walk walk = { 0 };
+/* Each turn reads the head anew, since rows are added and pruned in between. */
+static int walk_log(Store *store, Walk *walk, Error *error) {
+        AuditQuery query = { .owner = walk->owner, .until = INT64_MAX, .limit = VERIFY_ROWS };
         AuditHead head;
 
         for (bool more = true; more;) {
                 task_yield();
-                int r = store_audit_head(daemon->store, owner, &head, error);
+                if (task_is_cancelled())
+                        return error_set(error, ECANCELED, NULL, "the check was cancelled");
+                int r = store_audit_head(store, walk->owner, &head, error);
                 if (r < 0)
                         return r;
-                if (walk.seq < head.pruned_seq) {
-                        walk = (Walk){ .seq = head.pruned_seq };
-                        memcpy(walk.hash, head.pruned_hash, sizeof(walk.hash));
+                if (walk->seq < head.pruned_seq) {
+                        walk->seq = head.pruned_seq;
+                        walk->rows = 0;
+                        memcpy(walk->hash, head.pruned_hash, sizeof(walk->hash));
                 }
 
                 json_auto_t *rows = NULL;
-                AuditQuery query = {
-                        .owner = owner, .after = walk.seq, .until = INT64_MAX, .limit = LIMIT_AUDIT_PAGE_ROWS
-                };
-                r = store_audit_list(daemon->store, &query, &rows, error);
-                if (r == 0)
-                        r = walk_rows(&walk, rows, error);
+                query.after = walk->seq;
+                if (store_audit_list(store, &query, &rows, error) < 0) {
+                        if (query.limit == 1)
+                                return error_prefix(error, "row %" PRIu64 " of the audit log cannot be read",
+                                                    walk->seq + 1);
+                        query.limit = 1; /* to find the row */
+                        continue;
+                }
+                r = walk_rows(walk, rows, error);
                 if (r < 0)
                         return r;
                 more = json_array_size(rows) == query.limit;
         }
 
-        if (walk.seq < head.last_seq)
-                return refuse_row(error, walk.seq + 1, "is missing");
-        if (walk.seq > head.last_seq || !streq(walk.hash, head.last_hash))
-                return refuse_row(error, walk.seq, "is not the last row that sbxd wrote");
-        *summary = json_pack("{sI sI sI ss}", "rows", (json_int_t)walk.rows, "first",
-                             (json_int_t)(walk.rows ? walk.seq - walk.rows + 1 : 0), "last", (json_int_t)walk.seq,
-                             "hash", walk.hash);
+        if (walk->seq < head.last_seq)
+                return refuse_row(error, walk->seq + 1, "is missing");
+        if (walk->seq > head.last_seq || !streq(walk->hash, head.last_hash))
+                return refuse_row(error, walk->seq, "is not the last row that sbxd wrote");
         return 0;
+}
+
+int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error) {
+        while (is_walking(owner)) {
+                if (task_is_cancelled())
+                        return error_set(error, ECANCELED, NULL, "the check was cancelled");
+                task_wait(&walk_ended, 0);
+        }
+
+        Walk walk = { .owner = owner };
+        LIST_INSERT_HEAD(&walks, &walk, link);
+        int r = walk_log(daemon->store, &walk, error);
+        LIST_REMOVE(&walk, link);
+        condition_wake(&walk_ended);
+        if (r == 0)
+                *summary = json_pack("{sI sI sI ss}", "rows", (json_int_t)walk.rows, "first",
+                                     (json_int_t)(walk.rows ? walk.seq - walk.rows + 1 : 0), "last",
+                                     (json_int_t)walk.seq, "hash", walk.hash);
+        return r;
 }

@@ -25,7 +25,7 @@ int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count,
 void audit_count(Sandbox *sandbox, const AuditEntry *entry);
 void audit_flush_counts(Sandbox *sandbox);
 
-/* One page: {"rows", "next"}. query->until is ignored. */
+/* One page: {"rows", "pruned", "next"}. query->until is ignored. */
 int audit_list(Daemon *daemon, const AuditQuery *query, json_t **page, Error *error);
 /* Waits. Gives {"rows", "first", "last"}, or an error that names the first bad row. */
 int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error);
