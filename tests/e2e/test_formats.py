@@ -12,8 +12,8 @@ def assert_holds(now, then, place):
     """Objects may have gained members since."""
     if isinstance(then, dict):
         for key in then:
-            # A session that was running ends when sbxd starts.
-            if not (key == "ended" and then["state"] == "lost"):
+            # These are not stored: facts about an image, and the end of a session that was running.
+            if not (key.startswith("image_") or key == "ended" and then["state"] == "lost"):
                 assert_holds(now[key], then[key], f"{place}.{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), place
