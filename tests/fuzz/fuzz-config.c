@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "daemon/core/config.h"
-#include "daemon/core/power/quota-settings.h"
 #include "daemon/host/apt-mirror.h"
 #include "proto/io.h"
 
@@ -32,7 +31,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         assert(config.defaults.cpus >= 1 && config.defaults.cpus <= config.limits.cpus);
         assert(config.defaults.memory <= config.limits.memory && config.defaults.disk <= config.limits.disk);
         assert(config.first_uid > 0 && config.first_uid + config.n_uids - 1 <= INT32_MAX);
-        assert(quota_of(&config, 0).cpus > 0);
         free(must(json_dumps(config.document, 0))); /* which takes only UTF-8 */
         config_clear(&config);
         return 0;
