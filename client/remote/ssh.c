@@ -112,18 +112,14 @@ int ssh_log_in(const char *host, const char *master, int terminal, Error *error)
         return error_set(error, ENOTCONN, hint, "ssh could not log in to %s", host);
 }
 
-/* The PATH of a command that sshd runs is short, so the folder that sbxctl has here is tried last. The user's shell may
- * be any, and is only asked to start sh. */
+/* The PATH of a command that sshd runs may be short. The folder that sbxctl has here is no place to look, since there
+ * it may be another user's. The user's shell may be any, and is only asked to start sh. */
 static char *serve_command(const char *socket) {
         const char *named = getenv("SBX_HOST_SBXCTL");
-        scoped_free char *own = own_program_path();
-        if (own)
-                *strrchr(own, '/') = '\0';
-        scoped_free char *folder = shell_quote(own ? own : "/usr/bin");
         scoped_free char *program = shell_quote(named && *named ? named : "sbxctl");
         scoped_free char *path = socket ? shell_quote(socket) : NULL;
-        scoped_free char *script = xasprintf("PATH=\"$PATH\":/usr/local/bin:%s; exec %s --host= remote serve%s%s",
-                                             folder, program, path ? " --socket=" : "", path ? path : "");
+        scoped_free char *script = xasprintf("PATH=\"$PATH\":/usr/local/bin; exec %s --host= remote serve%s%s", program,
+                                             path ? " --socket=" : "", path ? path : "");
         scoped_free char *quoted = shell_quote(script);
         return xasprintf("exec sh -c %s", quoted);
 }

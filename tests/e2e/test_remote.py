@@ -3,13 +3,14 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import time
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from conftest import daemon_factory
-from harness import SOURCE, TIMEOUT, wait_for
+from harness import PREFIX, SOURCE, TIMEOUT, wait_for
 from issuer import Issuer
 from laptop import Laptop, Server
 from places import QUIET_SECONDS, Desktop
@@ -189,6 +190,21 @@ def test_a_failure_names_its_hop(server, laptop, ann):
     assert "only you can use" in failure(ann, "ls", env={"XDG_RUNTIME_DIR": exposed.parent})
 
 
+def test_the_folder_of_the_laptops_sbxctl_is_not_searched_on_the_server(laptop, ann):
+    folder = laptop.folder / "on-both"
+    folder.mkdir(0o755)
+    sbxctl = shutil.copy(f"{PREFIX}/bin/sbxctl", folder)
+    (folder / "neighbour").symlink_to(sbxctl)
+
+    def ls(program):
+        ann.ctl("remote", "close")
+        return ann.run([sbxctl, "ls"], env={"SBX_HOST_SBXCTL": program}, check=False)
+
+    assert "sbxctl did not start on alice@box" in ls("neighbour").stderr
+    assert ls(folder / "neighbour").returncode == 0
+    ann.ctl("remote", "close")
+
+
 def link_programs(user, *programs):
     folder = user.mkdir()
     for program in programs:
@@ -236,6 +252,7 @@ def test_shared_folders_are_the_servers(alice, ann, project):
     assert "on alice@box" in said and "--copy-from" in said
 
 
+@pytest.mark.slow
 def test_one_path_on_both_machines_is_two_folders(alice, ann):
     """Here the two really are one, which the client cannot know."""
     folder = ann.laptop.folder / "twin"
@@ -245,6 +262,7 @@ def test_one_path_on_both_machines_is_two_folders(alice, ann):
     assert alice.json("show", ".", cwd=folder)["name"] == "shares"
 
 
+@pytest.mark.slow
 def test_a_servers_project_file_is_read_there(alice, ann):
     work = alice.mkdir()
     file = alice.write(work / ".sbx.yaml", "offline: true\n")
@@ -282,6 +300,7 @@ def test_secrets_and_mcp_servers_live_on_the_server(server, alice, ann):
     assert "has to be a path on alice@box" in failure(ann, "mcp", "add", "near", "--", "./tool", status=2)
 
 
+@pytest.mark.slow
 def test_a_sign_in_returns_to_the_laptop(alice, ann, origins, ca):
     with alice.rpc() as rpc:
         issuer = Issuer(origins, next(each["issuer"] for each in rpc.call("agent.list") if each["name"] == "claude"))
