@@ -47,13 +47,15 @@ static const char closing[] =
 /* Each character stays what a user would type, and `this` becomes bold. */
 static void put_text(const char *text) {
         static const char *const escapes[128] = {
-                ['\\'] = "\\e",  ['-'] = "\\-",   ['\''] = "\\(aq",      ['"'] = "\\(dq",
-                ['~'] = "\\(ti", ['^'] = "\\(ha", ['\n'] = "\n.br\n\\&",
+                ['\\'] = "\\e",  ['-'] = "\\-",   ['\''] = "\\(aq", ['"'] = "\\(dq",
+                ['~'] = "\\(ti", ['^'] = "\\(ha", ['\n'] = "\n\\&",
         };
         bool bold = false;
         for (const unsigned char *c = (const unsigned char *)text; *c; c++)
                 if (*c == '`')
                         fputs((bold = !bold) ? "\\fB" : "\\fR", stdout);
+                else if (*c == '\n' && c > (const unsigned char *)text && (c[-1] == '.' || c[-1] == '\n'))
+                        fputs("\n.br\n\\&", stdout); /* within a sentence, man fills the lines anew */
                 else if (*c < N_ELEMENTS(escapes) && escapes[*c])
                         fputs(escapes[*c], stdout);
                 else
