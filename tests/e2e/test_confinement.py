@@ -177,7 +177,14 @@ def test_virtiofsd(box):
     assert_apart(server, "user", "mnt", "pid", "net", "ipc", "uts")
     (mount,) = Path(f"/proc/{server}/mountinfo").read_text().splitlines()
     assert mount.split()[4] == "/" and " - fuse sbx-guard " in mount and "nosuid,nodev" in mount
-    assert_filtered(server, "openat", "kills", ["execve", "ptrace", "mount", "chroot", "setns", "bpf", "connect"])
+
+    # That thread also misses the server's own allow-list, and has only the filter that sbx-share hands down.
+    threads = of_each_thread(server, read_filters)
+    assert [verdict(filters, "execve") for filters in threads].count("kills") >= max(len(threads) - 1, 2)
+    for filters in threads:
+        assert verdict(filters, "openat") == "allowed"
+        for call in "socket", "connect", "io_uring_setup", "ptrace", "mount", "setns", "bpf":
+            assert verdict(filters, call) != "allowed", call
 
 
 def test_the_keeper_of_a_share(box):

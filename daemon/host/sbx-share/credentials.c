@@ -42,17 +42,46 @@ int drop_capabilities(Error *error) {
         return r < 0 ? error_system(error, r, "cannot drop capabilities") : 0;
 }
 
+/* A server loads an allow-list of its own, but QEMU's leaves out a thread that it has started by then. Its
+ * network namespace would not keep that one from vsock. */
+static int refuse_ways_out(scmp_filter_ctx filter) {
+        static const int calls[] = {
+                SCMP_SYS(socket),
+                SCMP_SYS(connect),
+                SCMP_SYS(io_uring_setup),
+                SCMP_SYS(ptrace),
+                SCMP_SYS(process_vm_writev),
+                SCMP_SYS(setns),
+                SCMP_SYS(mount),
+                SCMP_SYS(bpf),
+                SCMP_SYS(perf_event_open),
+                SCMP_SYS(keyctl),
+                SCMP_SYS(userfaultfd),
+        };
+        int r = 0;
+        for (size_t i = 0; r == 0 && i < N_ELEMENTS(calls); i++)
+                r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), calls[i], 0);
+        return r;
+}
+
 /* Both virtiofsds are written to be root and to take on the ids of each caller in the guest. Here these calls return 0
  * and do nothing, so every new file is the owner's. */
-static int pretend_to_be_root(void) {
+static int pretend_to_be_root(scmp_filter_ctx filter) {
         static const int calls[] = {
                 SCMP_SYS(setresuid), SCMP_SYS(setresgid), SCMP_SYS(setgroups),
                 SCMP_SYS(geteuid), /* the Rust one enters a chroot only if this is 0 */
         };
-        scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ALLOW));
         int r = 0;
         for (size_t i = 0; r == 0 && i < N_ELEMENTS(calls); i++)
                 r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), calls[i], 0);
+        return r;
+}
+
+static int load_filter(void) {
+        scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_ALLOW));
+        int r = refuse_ways_out(filter);
+        if (r == 0)
+                r = pretend_to_be_root(filter);
         if (r == 0)
                 r = seccomp_load(filter);
         seccomp_release(filter);
@@ -67,6 +96,6 @@ int confine_server(const Owner *owner, Error *error) {
                 return r;
         r = keep_capabilities(start_capabilities, N_ELEMENTS(start_capabilities));
         if (r == 0)
-                r = pretend_to_be_root();
+                r = load_filter();
         return r < 0 ? error_system(error, r, "cannot confine the file server") : 0;
 }
