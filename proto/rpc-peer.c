@@ -12,6 +12,7 @@
 #define READ_BYTES (16 * KIB)
 #define MESSAGES_PER_TURN 16 /* so that one busy connection cannot starve the rest */
 #define PAUSE_AT_UNSENT_BYTES (64 * KIB)
+#define OUTPUT_PIECE_BYTES (60 * KIB) /* a piece's memory is freed only once all of it is sent */
 #define UNSENT_MESSAGES_MAX 8
 #define HANG_UP_CHECK_MS 500
 
@@ -168,7 +169,8 @@ void rpc_peer_send(RpcPeer *peer, json_t *message, int fd) {
         scoped_free char *text = must(json_dumps(owned, JSON_COMPACT));
         size_t length = strlen(text);
         text[length] = '\n';
-        evbuffer_add(peer->output, text, length + 1);
+        for (size_t at = 0; at <= length; at += OUTPUT_PIECE_BYTES)
+                evbuffer_add(peer->output, text + at, MIN(length + 1 - at, OUTPUT_PIECE_BYTES));
         if (!peer->stream)
                 flush(peer);
         rpc_peer_tell_held(peer);

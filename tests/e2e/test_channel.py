@@ -185,7 +185,7 @@ def test_flooding_guest_is_cut_off_while_the_rest_carry_on_in_bounded_memory(dae
     alice.ctl("exec", box.name, "-d", "--root", "--", "perl", "-e", FLOOD, check=False)  # its answer may be garbled
 
     def cut_off_again_and_again():
-        assert neighbour.sh("echo fine").stdout == "fine\n"
+        assert neighbour.sh("echo fine").stdout == "fine\n" and neighbour.user.json("ls")
         return channels_closed(daemon) >= closed_before + 4
 
     try:
