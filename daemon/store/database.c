@@ -7,10 +7,10 @@
 #include "proto/schema.h"
 
 int database_damaged(const Store *store, const char *fault, Error *error) {
-        scoped_free char *hint =
-                xasprintf("sbxd leaves it as it is, and the sandboxes' disks too. Move %s* to another "
-                          "folder, and put a backup in its place, or what `sqlite3 COPY .recover` finds.",
-                          store->path);
+        scoped_free char *hint = xasprintf("sbxd leaves it as it is, and the sandboxes' disks too. Move %s* to another "
+                                           "folder, and put a backup in its place. Without one, see \"Recovering\" in "
+                                           "the manual's database.md.",
+                                           store->path);
         return error_set(error, EIO, hint, "the database %s is damaged: %s", store->path, fault);
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import stored
-from harness import Daemon, run
+from harness import SOURCE, Daemon, run
 
 PAGE = 4096
 
@@ -164,17 +164,18 @@ def test_a_missing_database_is_made_anew_only_once_its_traces_are_moved_away(mak
     assert names(daemon.user("alice")) == []
 
 
-def test_what_sqlite_recovers_from_a_damaged_database_opens(make_state):
+@pytest.mark.parametrize("part, log_words", [("sqlite_autoindex_sandboxes_2", "intact"), ("audit", "row 1 is missing")])
+def test_the_manuals_commands_recover_a_damaged_database(make_state, part, log_words):
     daemon, path = make_state("stopped")
-    overwrite(path, root_page(path, "sqlite_autoindex_sandboxes_2"), NOISE)
-    assert ".recover" in refusal(daemon)
-    (aside := daemon.folder / "aside").mkdir()
-    for file in daemon.state_dir.glob("sbxd.db*"):
-        shutil.move(file, aside)
-    run(["sqlite3", path], input=run(["sqlite3", aside / "sbxd.db", ".recover"]).stdout)
+    overwrite(path, root_page(path, part), NOISE)
+    assert '"Recovering"' in refusal(daemon)
+    commands = (SOURCE / "docs/database.md").read_text().split("### Recovering")[1].split("```")[1].removeprefix("sh")
+    run(["sh", "-c", commands], cwd=daemon.state_dir)
     daemon.start()
-    assert names(daemon.user("alice")) == ["first", "second"] and path.stat().st_mode & 0o077 == 0
-    daemon.user("alice").ctl("log", "--verify")
+    alice = daemon.user("alice")
+    assert names(alice) == ["first", "second"] and path.stat().st_mode & 0o077 == 0
+    result = alice.ctl("log", "--verify", check=False)
+    assert log_words in result.stdout + result.stderr
 
 
 def test_damage_that_shows_while_sbxd_runs_ends_its_writing(make_state):

@@ -61,7 +61,7 @@ def test_a_stored_log_verifies_goes_on_and_shows_a_change(make_daemon, number):
     assert "row 40 was changed" in bob.ctl("log", "--verify", check=False).stderr
 
 
-@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize("number", [pytest.param(n, marks=[] if n in (2, 3) else pytest.mark.slow) for n in FORMATS])
 def test_a_stored_sandbox_runs_with_its_folders_variables_and_secrets(make_daemon, origins, ca, number):
     daemon = make_daemon(stored.CONFIG, start=False, env={"SSL_CERT_FILE": str(ca.path)})
     stored.load(daemon, number)
