@@ -12,6 +12,7 @@
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache-size.h"
 #include "daemon/core/snapshot/snapshot.h"
+#include "daemon/host/hypervisor.h"
 #include "daemon/host/image-use.h"
 #include "proto/log.h"
 
@@ -45,14 +46,33 @@ static void sandbox_take_up(Sandbox *sandbox) {
                         grant_end_soon(grant, "sbxd", "its session ended");
 }
 
-static void sandbox_mourn(Sandbox *sandbox) {
+static void sandbox_mourn(Sandbox *sandbox, bool was_stopping) {
         const char *problem = "its VM ended while sbxd was not running";
-        audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", "sbxd", problem }, NULL);
-        sandbox_set_problem(sandbox, problem);
+        if (!was_stopping) {
+                audit_record(sandbox, &(AuditEntry){ "lifecycle", "stop", NULL, "allow", "sbxd", problem }, NULL);
+                sandbox_set_problem(sandbox, problem);
+        }
 
         Error error;
         if (store_machine_delete(sandbox->daemon->store, sandbox->id, &error) < 0)
                 log_error("%s", error.message);
+}
+
+static bool machine_was_halting(const Host *host, const json_t *row, const Found *found) {
+        for (size_t i = 0; i < found->n_vms; i++)
+                if (streq(found->vms[i].id, json_get_string(row, "vm")))
+                        return vm_was_halting(host, &found->vms[i]);
+        return false;
+}
+
+static void finish_stop(Sandbox *sandbox) {
+        sandbox_stop(sandbox, "sbxd", "sbxd ended while it stopped");
+}
+
+static void finish_removal(Sandbox *sandbox) {
+        Error error;
+        if (sandbox_remove(sandbox, "sbxd", &error) < 0 && !sandbox->removed)
+                log_error("cannot remove %s: %s", sandbox->name, error.message);
 }
 
 static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error *error) {
@@ -71,13 +91,20 @@ static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error 
                 return r;
 
         snapshots_adopt(sandbox);
+        bool was_stopping = machine && machine_was_halting(daemon->host, machine, found);
         if (machine && machine_claim(sandbox, machine, found)) {
                 sandbox_take_up(sandbox);
-                return 0;
+        } else {
+                if (machine)
+                        sandbox_mourn(sandbox, was_stopping);
+                sandbox_settle(sandbox);
         }
-        if (machine)
-                sandbox_mourn(sandbox);
-        sandbox_settle(sandbox);
+
+        /* Half a sandbox could lack just the setting that confines it, such as `offline`. */
+        if (json_get_bool(row, "partial"))
+                sandbox_spawn(sandbox, finish_removal);
+        else if (was_stopping && sandbox->machine)
+                sandbox_spawn(sandbox, finish_stop);
         return 0;
 }
 
@@ -113,6 +140,7 @@ int daemon_adopt(Daemon *daemon, Error *error) {
         if (r == 0)
                 r = vm_list(daemon->host, &found.vms, &found.n_vms, error);
         scoped_free Vm *vms = found.vms;
+        size_t n_found = found.n_vms;
 
         for (size_t i = 0; r == 0 && i < json_array_size(rows); i++)
                 r = sandbox_adopt(daemon, json_array_get(rows, i), &found, error);
@@ -121,8 +149,10 @@ int daemon_adopt(Daemon *daemon, Error *error) {
 
         for (size_t i = 0; i < found.n_vms; i++) {
                 vm_kill(daemon->host, &vms[i]);
+                hypervisor_forget(daemon->host, &vms[i]);
                 vm_discard(daemon->host, &vms[i]);
         }
+        hypervisor_take_over(daemon->host, n_found > found.n_vms);
         image_loans_sweep(daemon->host);
         builders_sweep(daemon);
         cache_sizes_adopt(daemon);

@@ -4,6 +4,7 @@
 #include "daemon/core/audit.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/guard/guard.h"
+#include "daemon/core/lifecycle.h"
 #include "daemon/core/monitor/monitor.h"
 #include "daemon/core/session.h"
 #include "daemon/core/setup/cache.h"
@@ -13,7 +14,8 @@
 
 /* The guest gets this long to unmount, and again to let go of the device. After that its file server is killed. */
 #define COURTESY_MS 2000
-#define STEADY_MS 5000 /* a file server that lived this long is replaced at once */
+#define STUCK_RETRIES 2 /* a busy guest is only slow */
+#define STEADY_MS 5000  /* a file server that lived this long is replaced at once */
 
 typedef struct Unplug {
         Machine *machine;
@@ -100,6 +102,25 @@ typedef struct Loss {
         char share[ID_SIZE]; /* a loss is noticed twice if there is a guard, and the share may be mended in between */
 } Loss;
 
+static bool loss_stands(const Loss *loss) {
+        const Machine *machine = loss->grant->sandbox->machine;
+        return loss->grant->live && streq(loss->grant->share, loss->share) && machine && !machine->halting;
+}
+
+/* Comes before unmounting a share whose server may be dead. A guest's kernel waits for ever on a request to such a
+ * server, and can then neither let go of that device nor take another. Once the device is gone, requests just fail. */
+static bool device_is_stuck(Machine *machine, const char *id) {
+        return !machine->paused && off_loop(share_release(machine->host, &machine->vm, id, NULL)) == -EBUSY &&
+               !machine->paused && !machine->halting;
+}
+
+static void stuck_stop(Sandbox *sandbox) {
+        const char *problem =
+                "a file server ended in the middle of a request, and its guest could take no more folders";
+        sandbox_stop(sandbox, "sbxd", problem);
+        sandbox_set_problem(sandbox, problem);
+}
+
 static void loss_run(void *argument) {
         scoped_free Loss *loss = argument;
         scoped(grant_unref) Grant *grant = loss->grant;
@@ -107,14 +128,20 @@ static void loss_run(void *argument) {
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         Error error;
         /* File servers also leave when QEMU does, and may be noticed first. */
-        if (sandbox_lock(sandbox, &lock, &error) < 0 || !grant->live || !streq(grant->share, loss->share) ||
-            !sandbox->machine || sandbox->machine->halting)
+        if (sandbox_lock(sandbox, &lock, &error) < 0 || !loss_stands(loss))
                 return;
 
         scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
         bool mend = !grant->deadline_ms && now_monotonic_ms() - grant->shared_ms > STEADY_MS;
-        if (grant_cut_share(grant, "its file server ended", &error) == 0 && mend && !machine->halting &&
-            grants_share_all(machine, &machine->owner, &error) < 0)
+        bool stuck = device_is_stuck(machine, loss->share);
+        if (!loss_stands(loss) || grant_cut_share(grant, "its file server ended", &error) < 0)
+                return;
+        for (unsigned i = 0; stuck && i < STUCK_RETRIES; i++)
+                stuck = device_is_stuck(machine, loss->share);
+
+        if (stuck)
+                sandbox_spawn(sandbox, stuck_stop);
+        else if (mend && !machine->halting && grants_share_all(machine, &machine->owner, &error) < 0)
                 log_warning("%s: %s", sandbox->name, error.message);
 }
 
@@ -274,7 +301,7 @@ int grants_share_all(Machine *machine, const Owner *owner, Error *error) {
 static Grant *grant_of_share(const Sandbox *sandbox, const char *id) {
         Grant *grant;
         TAILQ_FOREACH(grant, &sandbox->grants, link)
-                if (grant->share[0] && streq(grant->share, id))
+                if (grant->share[0] && !grant->unsharing && streq(grant->share, id))
                         return grant;
         return NULL;
 }
@@ -283,36 +310,54 @@ int grants_reconcile(Machine *machine, Error *error) {
         json_auto_t *untrusted = NULL;
         int r = guest_call(machine, "folder.list", NULL, GUEST_TIMEOUT_MS, &untrusted, error);
         const json_t *tags = json_object_get(untrusted, "tags");
+        bool stuck = false; /* then it is waited for only once */
         for (size_t i = 0; i < MIN(json_array_size(tags), 2 * (size_t)LIMIT_GRANTS); i++) {
                 const char *tag = json_string_value(json_array_get(tags, i));
-                if (tag && strlen(tag) == ID_SIZE - 1 && !grant_of_share(machine->sandbox, tag))
+                if (tag && strlen(tag) == ID_SIZE - 1 && !grant_of_share(machine->sandbox, tag)) {
+                        stuck = stuck || device_is_stuck(machine, tag);
                         guest_unmount(machine, tag);
+                }
         }
         return r;
 }
 
-static void orphan_run(void *argument) {
+static void orphan_kill_run(void *argument) {
         scoped_free Unplug *orphan = argument;
         scoped(machine_unref) Machine *machine = orphan->machine;
         Error error;
-        if (share_end(machine, orphan->id, &error) < 0)
+        if (off_loop(share_kill(machine->host, &machine->vm, orphan->id, COURTESY_MS, &error)) < 0)
                 log_error("%s: %s", machine->sandbox->name, error.message);
+}
+
+/* Under the lock: if libvirt never learnt of this device, it would give the next share the same slot. */
+static void orphan_unplug_run(void *argument) {
+        const Unplug *orphan = argument;
+        scoped(sandbox_unlock) Sandbox *lock = NULL;
+        sandbox_lock(orphan->machine->sandbox, &lock, NULL);
+        unplug_run(argument);
+}
+
+/* One that ended while sbxd was away is told of and replaced like any other. */
+static void grant_adopt(Grant *grant, Machine *machine) {
+        int pidfd = share_watch(machine->host, &machine->vm, grant->share);
+        if (pidfd >= 0) {
+                grant_go_live(grant, pidfd);
+                guard_adopt(grant, machine);
+        } else {
+                grant->live = true;
+                grant_lose_share(grant);
+        }
+        grant->shared_ms = 0;
 }
 
 void grants_adopt(Machine *machine) {
         Sandbox *sandbox = machine->sandbox;
         Grant *grant;
-        TAILQ_FOREACH(grant, &sandbox->grants, link) {
-                int pidfd = grant->share[0] ? share_watch(machine->host, &machine->vm, grant->share) : -ESRCH;
-                if (pidfd >= 0) {
-                        grant_go_live(grant, pidfd);
-                        guard_adopt(grant, machine);
-                        continue;
-                }
-                grant_forget_share(grant);
-                if (grant->deadline_ms)
+        TAILQ_FOREACH(grant, &sandbox->grants, link)
+                if (grant->share[0])
+                        grant_adopt(grant, machine);
+                else if (grant->deadline_ms)
                         grant_end_soon(grant, "sbxd", "its file server ended");
-        }
 
         scoped_free char(*ids)[ID_SIZE] = NULL;
         size_t count = 0;
@@ -320,6 +365,8 @@ void grants_adopt(Machine *machine) {
         if (share_list(machine->host, &machine->vm, &ids, &count, &error) < 0)
                 log_error("%s: %s", sandbox->name, error.message);
         for (size_t i = 0; i < count; i++)
-                if (!grant_of_share(sandbox, ids[i]))
-                        task_start(orphan_run, unplug_new(machine, ids[i]));
+                if (!grant_of_share(sandbox, ids[i])) {
+                        task_start(orphan_unplug_run, unplug_new(machine, ids[i]));
+                        task_start(orphan_kill_run, unplug_new(machine, ids[i]));
+                }
 }

@@ -202,9 +202,11 @@ int grant_path_find(Sandbox *sandbox, const Owner *owner, const char *path, char
 
 static int record_revocation(Grant *grant, const char *by, const char *why, Error *error) {
         grant->revoked = true;
+        /* In this order, so that a kill in between cannot leave a grant that the log calls revoked. */
+        int r = store_grant_delete(grant->sandbox->daemon->store, grant->id, error);
         audit_record(grant->sandbox, &(AuditEntry){ "folder", "revoke", grant->path, "deny", by, why, grant->session },
                      NULL);
-        return store_grant_delete(grant->sandbox->daemon->store, grant->id, error);
+        return r;
 }
 
 int grant_revoke(Grant *unreferenced, const char *by, const char *why, Error *error) {

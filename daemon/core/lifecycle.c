@@ -11,6 +11,7 @@
 #include "daemon/core/session.h"
 #include "daemon/core/setup/copy.h"
 #include "daemon/core/tool/registry.h"
+#include "daemon/store/sandboxes.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
@@ -74,6 +75,9 @@ void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail) {
 }
 
 int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
+        /* For the next sbxd, if this one is killed. A removal goes on even if that cannot be stored. */
+        store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, true, NULL);
+
         /* What a guest has written to a shared folder may still be in its page cache, so it shuts down even now. */
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         int r = stop_and_lock(sandbox, true, &lock, error);
@@ -82,8 +86,12 @@ int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
 
         /* The disks go first: on a full host, that makes room for the rest. */
         r = off_loop(disks_remove(sandbox->daemon->host, sandbox->id, error));
-        if (r < 0)
+        if (r < 0) {
+                /* Its owner may go on using it. */
+                store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, false, NULL);
+                daemon_sync(sandbox->daemon, NULL);
                 return r;
+        }
         audit_record(sandbox, &(AuditEntry){ "lifecycle", "remove", NULL, "allow", by }, NULL);
         r = sandbox_forget(sandbox, error);
         events_emit(sandbox->daemon, sandbox->owner, sandbox->name, "sandbox.removed", NULL);

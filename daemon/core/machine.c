@@ -93,6 +93,8 @@ void machine_halt(Machine *unreferenced, bool gently) {
         machine->halting = true;
         condition_wake(&sandbox->changed);
         Error error;
+        if (gently && vm_note_halting(machine->host, &machine->vm, &error) < 0)
+                log_warning("%s: %s", sandbox->name, error.message);
         if (gently && machine->channel_up &&
             guest_call(machine, "guest.shutdown", NULL, SHUTDOWN_TIMEOUT_MS, NULL, &error) < 0)
                 log_warning("%s did not shut down cleanly: %s", sandbox->name, error.message);

@@ -15,6 +15,7 @@
 #include "daemon/core/power/use.h"
 #include "daemon/core/setup/copy.h"
 #include "daemon/core/setup/setup.h"
+#include "daemon/store/sandboxes.h"
 #include "proto/units.h"
 
 #define LIMIT_HINT "Ask for less, or have the administrator raise `limits` in sbxd.yaml."
@@ -190,6 +191,8 @@ static int settings_apply(Sandbox *sandbox, const Owner *owner, const SandboxSet
                 r = copies_apply(sandbox, before, error);
         if (r == 0 && (setup_changes || settings->workspace || settings->no_workspace))
                 r = setup_apply(sandbox, owner, error);
+        if (r == 0 && creating)
+                r = store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, false, error);
         if (r < 0)
                 return r;
 

@@ -43,7 +43,8 @@ void broker_stop(Host *host, uid_t uid) {
                         process_signal(process, SIGKILL);
         }
 
-        static const char *const suffixes[] = { "sock", "log", "pid" };
+        /* The socket goes last, since the next sbxd finds the rest by it. */
+        static const char *const suffixes[] = { "log", "pid", "sock" };
         for (size_t i = 0; i < N_ELEMENTS(suffixes); i++) {
                 scoped_free char *path = broker_path(host, uid, suffixes[i]);
                 unlink(path);
@@ -110,8 +111,16 @@ void broker_each(Host *host, void (*found)(uid_t uid, void *userdata), void *use
         DIR *listing = opendir(folder);
         if (!listing)
                 return;
-        for (const struct dirent *entry; (entry = readdir(listing));)
-                if (ends_with(entry->d_name, ".sock"))
-                        found((uid_t)strtoul(entry->d_name, NULL, 10), userdata);
+        for (const struct dirent *entry; (entry = readdir(listing));) {
+                if (!ends_with(entry->d_name, ".sock"))
+                        continue;
+                uid_t uid = (uid_t)strtoul(entry->d_name, NULL, 10);
+                scoped_free char *record = broker_path(host, uid, "pid");
+                /* One without a record could never be stopped, so it must not get its hello. */
+                if (access(record, F_OK) == 0)
+                        found(uid, userdata);
+                else
+                        broker_stop(host, uid);
+        }
         closedir(listing);
 }

@@ -167,6 +167,10 @@ void disks_reclaim(Host *host, const char *id) {
                 if (r < 0 && r != -ENOENT)
                         log_warning("cannot take back %s: %s", path, strerror(-r));
         }
+
+        /* A killed sbxd may have left a disk half made. */
+        scoped_free char *drafts = disks_path(host, id, DRAFTS);
+        files_remove_tree(drafts, NULL);
 }
 
 int disks_remove(Host *host, const char *id, Error *error) {

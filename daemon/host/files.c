@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <poll.h>
 #include <stdio.h>
@@ -24,6 +25,18 @@ int files_remove_tree(const char *path, Error *error) {
         if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) < 0 && errno != ENOENT)
                 return error_system(error, errno, "cannot remove %s", path);
         return 0;
+}
+
+void files_remove_matching(const char *folder, const char *pattern) {
+        DIR *listing = opendir(folder);
+        if (!listing)
+                return;
+        for (const struct dirent *entry; (entry = readdir(listing));)
+                if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0) {
+                        scoped_free char *path = xasprintf("%s/%s", folder, entry->d_name);
+                        files_remove_tree(path, NULL);
+                }
+        closedir(listing);
 }
 
 int files_sync(const char *path) {

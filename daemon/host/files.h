@@ -7,6 +7,8 @@
 int files_make_folder(const char *path, mode_t mode, Error *error);
 /* Follows no symlink and crosses no mount. A path that is not there is fine. */
 int files_remove_tree(const char *path, Error *error);
+/* Removes each entry of a folder whose name fits the glob, as far as it can. */
+void files_remove_matching(const char *folder, const char *pattern);
 /* fsync() of a file or folder. Returns -1 and sets errno on failure. */
 int files_sync(const char *path);
 /* The entries of a folder whose names are ids. A folder that is not there has none. */

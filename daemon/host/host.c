@@ -42,6 +42,21 @@ static int check_reachable(const char *folder, Error *error) {
         return 0;
 }
 
+/* What file_replace() was writing when an sbxd was killed. */
+static void remove_temporary_files(const char *state_dir) {
+        static const struct {
+                const char *folder, *pattern;
+        } places[] = {
+                { "initrd", "*.cpio.??????" },
+                { "brokers", "*.pid.??????" },
+                { "libvirt/etc", "qemu.conf.??????" },
+        };
+        for (size_t i = 0; i < N_ELEMENTS(places); i++) {
+                scoped_free char *folder = xasprintf("%s/%s", state_dir, places[i].folder);
+                files_remove_matching(folder, places[i].pattern);
+        }
+}
+
 int host_open(const HostSettings *settings, Host **host, Error *error) {
         if (strlen(settings->state_dir) > STATE_DIR_MAX)
                 return error_set(error, ENAMETOOLONG, "Give --state-dir a shorter path.",
@@ -61,6 +76,8 @@ int host_open(const HostSettings *settings, Host **host, Error *error) {
                 r = check_reachable(settings->image_dir, error);
         if (r < 0)
                 return r;
+
+        remove_temporary_files(settings->state_dir);
 
         /* Errors only. libvirt would warn that each VM has "high-privileges", judging by the user that probes QEMU. */
         setenv("LIBVIRT_DEBUG", "4", false);

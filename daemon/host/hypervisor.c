@@ -2,6 +2,7 @@
  * That thread ends when the QEMU is killed. */
 #include "daemon/host/hypervisor.h"
 
+#include <libvirt/libvirt-qemu.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -11,10 +12,13 @@
 
 #include "daemon/host/connection.h"
 #include "daemon/host/domain.h"
+#include "daemon/host/files.h"
 #include "daemon/host/process.h"
 
 #define PROBE_TIMEOUT_S 180 /* for calls in which libvirt may probe QEMU */
 #define CALL_TIMEOUT_S 60
+#define RELEASE_TIMEOUT_MS 10000 /* for a guest to let go of a device */
+#define RELEASE_PAUSE_US 50000
 
 typedef struct Call Call;
 /* Returns a negative number if libvirt has set an error. `domain` is NULL in a call that is about no VM. */
@@ -228,12 +232,24 @@ static int destroy(Call *call, virConnectPtr connection, virDomainPtr domain) {
         return virDomainDestroy(domain);
 }
 
+void hypervisor_forget(Host *host, const Vm *vm) {
+        static const char *const folders[] = { "lib/qemu", "lib/qemu/ram", "lib/qemu/channel/target", "run/qemu",
+                                               "run/qemu/channel" };
+        scoped_free char *root = driver_root(host), *name = domain_name(vm), *pattern = xasprintf("*%s*", name);
+        for (size_t i = 0; i < N_ELEMENTS(folders); i++) {
+                scoped_free char *folder = xasprintf("%s/%s", root, folders[i]);
+                files_remove_matching(folder, pattern);
+        }
+}
+
 int hypervisor_destroy(Host *host, const Vm *vm, Error *error) {
         int r = ask(host, &(Request){ destroy, "cannot remove the VM", vm, .may_be_gone = true }, NULL, error);
 
         /* The embedded driver would keep one for every VM there ever was. */
         scoped_free char *log = hypervisor_log_path(host, vm);
         unlink(log);
+        if (r == 0)
+                hypervisor_forget(host, vm);
         return r;
 }
 
@@ -245,13 +261,52 @@ int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error) {
         return ask(host, &(Request){ attach, "cannot add a device to the VM", vm, xml }, NULL, error);
 }
 
-static int detach(Call *call, virConnectPtr connection, virDomainPtr domain) {
-        /* libvirt has no error code of its own for an unknown alias. */
+/* Returns whether QEMU answers that the thing is busy. */
+static bool monitor_remove(virDomainPtr domain, const char *command, const char *id) {
+        scoped_free char *text = xasprintf("{\"execute\": \"%s\", \"arguments\": {\"id\": \"%s\"}}", command, id);
+        scoped_free char *answer = NULL;
+        return virDomainQemuMonitorCommand(domain, text, &answer, 0) == 0 && strstr(answer, "is busy");
+}
+
+/* A libvirt that was killed in the middle of an attach has no note of a device that QEMU has. It would try that
+ * device's slot for every later one, and fail. The device's socket stays busy until the guest has let go. */
+static void detach_unknown(virDomainPtr domain, const char *alias) {
+        scoped_free char *socket_id = xasprintf("chr-vu-%s", alias);
+        uint64_t deadline = now_monotonic_ms() + RELEASE_TIMEOUT_MS;
+        monitor_remove(domain, "device_del", alias);
+        while (monitor_remove(domain, "chardev-remove", socket_id) && now_monotonic_ms() < deadline)
+                usleep(RELEASE_PAUSE_US);
+}
+
+/* libvirt has no error code of its own for an unknown alias. Returns 1, 0, or -1 if libvirt has set an error. */
+static int has_device(virDomainPtr domain, const char *alias) {
         scoped_free char *xml = virDomainGetXMLDesc(domain, 0);
-        scoped_free char *element = xasprintf("<alias name='%s'/>", call->text);
-        if (!xml)
-                return -1;
-        return strstr(xml, element) ? virDomainDetachDeviceAlias(domain, call->text, VIR_DOMAIN_AFFECT_LIVE) : 0;
+        scoped_free char *element = xasprintf("<alias name='%s'/>", alias);
+        return xml ? strstr(xml, element) != NULL : -1;
+}
+
+static int detach(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        int r = has_device(domain, call->text);
+        if (r == 0)
+                detach_unknown(domain, call->text);
+        return r > 0 ? virDomainDetachDeviceAlias(domain, call->text, VIR_DOMAIN_AFFECT_LIVE) : r;
+}
+
+static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        detach(call, connection, domain); /* fails if it was asked for already */
+        uint64_t deadline = now_monotonic_ms() + RELEASE_TIMEOUT_MS;
+        int r;
+        while ((r = has_device(domain, call->text)) > 0 && now_monotonic_ms() < deadline)
+                usleep(RELEASE_PAUSE_US);
+        call->answer = r > 0 ? xstrdup("held") : NULL;
+        return MIN(r, 0);
+}
+
+int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error) {
+        Request request = { release, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
+        scoped_free char *held = NULL;
+        int r = ask(host, &request, &held, error);
+        return held ? error_set(error, EBUSY, "Restart the sandbox.", "the guest does not let go of a device") : r;
 }
 
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error) {

@@ -20,9 +20,14 @@ int hypervisor_resume(Host *host, const Vm *vm, Error *error);
 /* Stops the processors of a domain that has run, and flushes its disks. Either may be repeated. */
 int hypervisor_suspend(Host *host, const Vm *vm, Error *error);
 int hypervisor_continue(Host *host, const Vm *vm, Error *error);
+/* Removes the embedded driver's files of a domain whose QEMU is dead. The driver leaves them if it is killed while it
+ * starts or ends a domain, and its successor may then hang on them. */
+void hypervisor_forget(Host *host, const Vm *vm);
 /* Also removes its log. A domain that is not there is fine. */
 int hypervisor_destroy(Host *host, const Vm *vm, Error *error);
 int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error);
 /* Only asks. A device that is not there is fine. */
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error);
+/* Asks, and waits for the guest to let go. -EBUSY if it has not in time. */
+int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error);
 int hypervisor_grow_disk(Host *host, const Vm *vm, const char *target, uint64_t bytes, Error *error);

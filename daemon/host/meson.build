@@ -38,6 +38,7 @@ host_dependencies = [
         proto,
         dependency('libcrypto'),
         dependency('libvirt', version: '>= 8.0'),
+        dependency('libvirt-qemu'),
         dependency('libxml-2.0'),
         dependency('threads'),
 ]

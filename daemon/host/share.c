@@ -144,6 +144,13 @@ int share_unplug(Host *host, const Vm *vm, const char *id, Error *error) {
         return hypervisor_detach(host, vm, alias, error);
 }
 
+int share_release(Host *host, const Vm *vm, const char *id, Error *error) {
+        if (!id_is_valid(id))
+                return error_set(error, EINVAL, NULL, "that is not the id of a share");
+        scoped_free char *alias = domain_share_alias(id);
+        return hypervisor_release(host, vm, alias, error);
+}
+
 int share_watch(Host *host, const Vm *vm, const char *id) {
         scoped_free char *record = share_path(host, vm, id, SERVER_RECORD);
         return process_record_open(record);

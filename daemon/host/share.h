@@ -21,6 +21,8 @@ int share_dial_guard(Host *host, const Vm *vm, const char *id, Error *error);
 int share_plug(Host *host, const Vm *vm, const char *id, Error *error);
 /* Asks the guest to let go of the device, and does not wait for it. The file server leaves when the guest has. */
 int share_unplug(Host *host, const Vm *vm, const char *id, Error *error);
+/* The same, and waits for the guest to let go: -EBUSY if it does not. The id may come from the guest. */
+int share_release(Host *host, const Vm *vm, const char *id, Error *error);
 /* Gives the file server `grace_ms` to leave, kills it, waits until all of it is dead, and removes its files. Needs no
  * answer from libvirt or the guest. Accepts a share at any stage of its making. */
 int share_kill(Host *host, const Vm *vm, const char *id, unsigned grace_ms, Error *error);

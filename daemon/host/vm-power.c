@@ -20,13 +20,29 @@
 
 /* Empty files, so that a full disk has room for them. */
 static const char *const mark_names[] = { [VM_PAUSED] = "paused", [VM_FROZEN] = "frozen" };
+#define HALTING_MARK "halting"
+
+static int mark_write(const char *path, Error *error) {
+        scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        return fd < 0 ? error_system(error, errno, "cannot write %s", path) : 0;
+}
+
+int vm_note_halting(const Host *host, const Vm *vm, Error *error) {
+        scoped_free char *path = vm_path(host, vm, HALTING_MARK);
+        return mark_write(path, error);
+}
+
+bool vm_was_halting(const Host *host, const Vm *vm) {
+        scoped_free char *path = vm_path(host, vm, HALTING_MARK);
+        return access(path, F_OK) == 0;
+}
 
 int vm_suspend(Host *host, const Vm *vm, VmMark mark, Error *error) {
         scoped_free char *path = vm_path(host, vm, mark_names[mark]);
-        scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-        if (fd < 0)
-                return error_system(error, errno, "cannot write %s", path);
-        int r = hypervisor_suspend(host, vm, error);
+        int r = mark_write(path, error);
+        if (r < 0)
+                return r;
+        r = hypervisor_suspend(host, vm, error);
         if (r < 0 && r != -ETIMEDOUT)
                 unlink(path);
         return r;

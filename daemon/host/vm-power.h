@@ -13,6 +13,9 @@ typedef enum VmMark {
 int vm_suspend(Host *host, const Vm *vm, VmMark mark, Error *error);
 int vm_continue(Host *host, const Vm *vm, Error *error);
 bool vm_has_mark(const Host *host, const Vm *vm, VmMark mark);
+/* A guest that was told to shut down takes no more work, so the next sbxd must know, and finish the stop. */
+int vm_note_halting(const Host *host, const Vm *vm, Error *error);
+bool vm_was_halting(const Host *host, const Vm *vm);
 
 typedef struct VmUse {
         bool known;

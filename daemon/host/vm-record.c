@@ -9,7 +9,6 @@
 
 #include "daemon/host/files.h"
 #include "daemon/host/host-private.h"
-#include "daemon/host/hypervisor.h"
 #include "daemon/host/process.h"
 #include "proto/io.h"
 
@@ -148,8 +147,6 @@ int vm_list(Host *host, Vm **vms, size_t *count, Error *error) {
         pthread_mutex_lock(&host->uid_lock);
         int r = list_locked(host, vms, count, error);
         pthread_mutex_unlock(&host->uid_lock);
-        if (r == 0)
-                hypervisor_take_over(host, *count > 0);
         return r;
 }
 

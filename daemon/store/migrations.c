@@ -87,6 +87,9 @@ static const char *const migrations[] = {
         /* One row. See soundness.c. */
         "CREATE TABLE flushes (count INTEGER NOT NULL);"
         "INSERT INTO flushes VALUES (0);",
+
+        /* See sandboxes.h. */
+        "ALTER TABLE sandboxes ADD COLUMN partial BOOLEAN NOT NULL DEFAULT 0;",
 };
 
 int database_format(Store *store, size_t *format, Error *error) {

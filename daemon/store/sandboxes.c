@@ -1,4 +1,6 @@
 /* The rows of sandboxes, and of the machines, grants and sessions that belong to them. */
+#include "daemon/store/sandboxes.h"
+
 #include "daemon/store/database.h"
 #include "proto/schema.h"
 
@@ -11,13 +13,18 @@ int store_sandbox_put(Store *store, json_t *row, Error *error) {
         return database_run(
                 store,
                 "INSERT INTO sandboxes (id, owner, name, created, ephemeral, label, env, cpus, memory, disk,"
-                "  image, problem, setup)"
+                "  image, problem, setup, partial)"
                 " VALUES (:id, :owner, :name, :created, :ephemeral, :label, :env, :cpus, :memory, :disk,"
-                "  :image, :problem, coalesce(:setup, '{}'))"
+                "  :image, :problem, coalesce(:setup, '{}'), 1)"
                 " ON CONFLICT (id) DO UPDATE SET label = :label, env = :env, cpus = :cpus, memory = :memory,"
                 "  disk = :disk, image = :image, problem = :problem, setup = excluded.setup,"
                 "  ephemeral = :ephemeral",
                 row, NULL, error);
+}
+
+int store_sandbox_set_partial(Store *store, const char *id, bool partial, Error *error) {
+        return database_run(store, "UPDATE sandboxes SET partial = :partial WHERE id = :id",
+                            json_pack("{ss sb}", "id", id, "partial", partial), NULL, error);
 }
 
 int store_sandbox_delete(Store *store, const char *id, Error *error) {

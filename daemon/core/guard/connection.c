@@ -152,7 +152,10 @@ void guard_adopt(Grant *grant, Machine *machine) {
         if (fd == -ENOENT)
                 return;
         link_make(grant, fd);
-        task_start(adoption_run, grant_ref(grant));
+        if (fd == -ECONNREFUSED)
+                grant_lose_share(grant);
+        else
+                task_start(adoption_run, grant_ref(grant));
 }
 
 int guards_publish(Sandbox *sandbox, const char *path, Error *error) {
