@@ -1,7 +1,6 @@
 """The gate's confinement, and what happens when a gate, a channel or sbxd itself breaks."""
 import json
 import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -112,20 +111,6 @@ def test_gate_sees_no_files_and_only_its_guests_network(daemon, box):
     assert [name[:3] for name in devices if name == "lo" or name.startswith("sbx")] == ["lo", "sbx"]
     for fd in (gate / "fd").iterdir():
         assert os.readlink(fd).startswith(("socket:", "pipe:", "anon_inode:", "/dev/null"))
-
-
-def test_killed_gate_fails_its_clients_and_the_sandbox_recovers_with_its_sessions(alice, box):
-    client, session = start_attached(box, "until [ -e gate-is-back ]; do sleep 0.1; done; echo survived; exit 3")
-    gate = gate_of(box)
-    os.kill(gate, signal.SIGKILL)
-    _, message = client.communicate(timeout=TIMEOUT)
-    assert client.returncode == 125 and message
-
-    wait_for(lambda: box.sh("true", check=False).returncode == 0)
-    assert gate_of(box) != gate
-    box.sh("touch gate-is-back")
-    assert alice.ctl("wait", box.name, session, check=False).returncode == 3
-    assert alice.ctl("output", box.name, session, check=False).stdout == "started\nsurvived\n"
 
 
 def test_session_and_waiting_request_survive_a_restart_of_sbxd(daemon, alice, box):

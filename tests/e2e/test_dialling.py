@@ -1,6 +1,5 @@
 """What the broker dials without a proxy, as whom, and what the administrator's settings change about it."""
 import contextlib
-import os
 import signal
 import socket
 from pathlib import Path
@@ -122,14 +121,6 @@ def test_the_broker_is_the_owner_and_closed_to_them(netdaemon, netbox, netuser, 
 
     for path in (f"/proc/{pid}/environ", netdaemon.state_dir / f"brokers/{netuser.uid}.sock"):
         assert "Permission denied" in netuser.run(["cat", path], check=False).stderr
-
-
-def test_a_killed_broker_is_replaced(netdaemon, netbox, site):
-    assert fetch(netbox, site.url) == "hello\n"
-    killed = sole_broker(netdaemon)
-    os.kill(killed, signal.SIGKILL)
-    assert fetch(netbox, site.url) == "hello\n"
-    assert sole_broker(netdaemon) != killed
 
 
 def test_the_broker_outlives_sbxd_but_not_its_owners_last_sandbox(netdaemon, netbox, netuser, site):

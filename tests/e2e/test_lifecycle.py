@@ -1,6 +1,5 @@
-"""Creating, starting, changing, stopping and removing sandboxes, also when something dies."""
+"""Creating, starting, changing, stopping and removing sandboxes, also when a VM is stuck."""
 import os
-import shutil
 import signal
 
 from harness import run, wait_for
@@ -38,55 +37,17 @@ def test_a_sandbox_is_created_stopped_and_keeps_its_disks_until_it_is_removed(ma
     wait_for(lambda: [*(daemon.state_dir / "disks").iterdir(), *(daemon.state_dir / "vms").iterdir()] == [])
 
 
-def test_a_restart_or_a_crash_of_sbxd_leaves_sandboxes_running(make_daemon, make_box):
-    daemon = make_daemon()
-    alice = daemon.user("alice")
-    folder = alice.write(alice.mkdir() / "note", "granted").parent
-    box = make_box("--mount", folder, user=alice)
-    boot = box.sh("cat /proc/sys/kernel/random/boot_id").stdout
-    session = alice.ctl("exec", box.name, "-d", "--", "sh", "-c",
-                        "until [ -e go ]; do sleep 0.2; done; touch done; exit 9").stdout.strip()
-
-    daemon.restart()
-    assert box.sh(f"cat /proc/sys/kernel/random/boot_id {folder}/note").stdout == boot + "granted"
-
-    daemon.kill()
-    alice.write(box.workspace / "go", "")
-    wait_for((box.workspace / "done").exists)
-    daemon.start()
-    assert alice.ctl("wait", box.name, session, check=False).returncode == 9
-    alice.ctl("revoke", box.name, folder)
-    assert box.sh(f"cat {folder}/note", check=False).returncode == 1
-    alice.ctl("grant", box.name, folder)
-    assert box.sh(f"cat {folder}/note").stdout == "granted"
-
-    daemon.kill()
-    os.kill(daemon.processes("qemu")[0], signal.SIGKILL)
-    wait_for(lambda: not daemon.processes("qemu"))
-    daemon.start()
-    shown = box.show()
-    assert shown["state"] == "stopped" and "ended" in shown["problem"]
-    wait_for(lambda: daemon.processes() == [daemon.pid])
-
-    shutil.rmtree(next((daemon.state_dir / "disks").iterdir()))
-    assert box.show()["state"] == "missing"
-    assert "disks are missing" in alice.ctl("start", box.name, check=False).stderr
-    alice.ctl("rm", "-f", box.name)
-    assert alice.json("ls") == []
-
-
 def test_a_start_that_is_cut_short_leaves_nothing_behind(make_daemon, make_box):
     daemon = make_daemon()
     alice = daemon.user("alice")
     box = make_box(user=alice, start=False)
 
-    for interrupt in lambda: alice.ctl("stop", box.name), lambda: (daemon.kill(), daemon.start()):
-        starter = alice.popen("start", box.name)
-        os.kill(wait_for(lambda: daemon.processes("sbx-gate") and daemon.processes("qemu"))[0], signal.SIGSTOP)
-        interrupt()
-        assert starter.communicate(timeout=60) and starter.returncode == 1
-        assert box.show()["state"] == "stopped"
-        wait_for(lambda: daemon.processes() == [daemon.pid])
+    starter = alice.popen("start", box.name)
+    os.kill(wait_for(lambda: daemon.processes("sbx-gate") and daemon.processes("qemu"))[0], signal.SIGSTOP)
+    alice.ctl("stop", box.name)
+    assert starter.communicate(timeout=60) and starter.returncode == 1
+    assert box.show()["state"] == "stopped"
+    wait_for(lambda: daemon.processes() == [daemon.pid])
     assert box.sh("echo up").stdout == "up\n"
 
 

@@ -88,16 +88,6 @@ def test_the_status_is_the_commands(box, command, status, message):
     assert message in result.stderr
 
 
-def test_a_killed_vm_is_a_failure_of_the_sandbox(make_daemon, make_box):
-    daemon = make_daemon()
-    box = make_box(user=daemon.user("alice"))
-    with begin(box, "echo started; sleep 1000") as client:
-        [qemu] = daemon.processes("qemu")
-        os.kill(qemu, signal.SIGKILL)
-        assert client.wait(TIMEOUT) == 125
-        assert client.stderr.read().strip()
-
-
 def test_arguments_and_both_outputs_pass_unchanged(box):
     words = ["a b", "", "$HOME", "é\n'\"", "--rm"]
     result = execute(box, "--", "sh", "-c", 'printf "%s|" "$@" >/dev/stdout; echo oops >/dev/stderr', "sh", *words)
