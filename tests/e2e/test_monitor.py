@@ -2,6 +2,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 from conftest import box_factory
@@ -327,6 +328,7 @@ def test_every_rule_sees_a_sequence_that_is_spread_over_restarts(netdaemon, netu
         wait_for(lambda: netuser.json("monitor", box.name)["rules"][2]["when"][1]["total"] == n + 1)
 
     step(0)
+    time.sleep(1)  # the last quarter second of refusals is not stored yet
     netdaemon.kill()
     netdaemon.start()
     step(1)
