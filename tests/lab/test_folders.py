@@ -47,4 +47,5 @@ def test_the_file_server_is_the_rust_one_and_has_only_the_owners_rights(host, bo
     assert host.root.sh(f"/proc/{pid}/exe --version").stdout.startswith("virtiofsd 1.")
     status = host.root.sh(f"cat /proc/{pid}/status").stdout
     assert "Uid:\t1000\t1000\t1000\t1000" in status and "CapPrm:\t0000000000000000" in status
-    assert host.root.sh(f"ls -A /proc/{pid}/root").stdout == host.root.sh(f"ls -A {box.workspace}").stdout
+    [mount] = host.root.sh(f"cat /proc/{pid}/mountinfo").stdout.splitlines()
+    assert mount.split()[4] == "/" and " - fuse sbx-guard " in mount
