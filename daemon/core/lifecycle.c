@@ -87,8 +87,9 @@ int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
         /* The disks go first: on a full host, that makes room for the rest. */
         r = off_loop(disks_remove(sandbox->daemon->host, sandbox->id, error));
         if (r < 0) {
-                /* Its owner may go on using it. */
-                store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, false, NULL);
+                /* Its owner may go on using it. What sbxd removes may be half made, so the next sbxd tries again. */
+                if (!streq(by, "sbxd"))
+                        store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, false, NULL);
                 daemon_sync(sandbox->daemon, NULL);
                 return r;
         }
