@@ -212,6 +212,7 @@ def test_the_guest_sees_each_kind_of_host_edit(box, alice):
 
 
 @pytest.mark.timeout(1000)
+@pytest.mark.slow
 def test_a_walk_of_100000_files_loses_none(box, alice, grant):
     tree = alice.mkdir()
     for number in range(5000):
@@ -368,6 +369,7 @@ def test_a_home_and_its_keys_need_force(box, alice, grant):
     assert box.sh(f"cat {keys}/id").stdout == "key"
 
 
+@pytest.mark.slow
 def test_fifty_rounds_of_grant_and_revoke_leak_nothing(daemon, box, alice):
     def devices_and_mounts():
         return box.sh("ls /sys/bus/pci/devices | wc -l; grep -c virtiofs /proc/1/mountinfo /proc/self/mountinfo",
@@ -399,6 +401,7 @@ def test_fifty_rounds_of_grant_and_revoke_leak_nothing(daemon, box, alice):
     wait_for(lambda: descriptors() <= descriptors_before)
 
 
+@pytest.mark.slow
 def test_every_grant_up_to_the_limit_is_live_and_one_more_is_refused(make_box, alice):
     assert GRANTS > 48
     box = make_box()

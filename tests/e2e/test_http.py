@@ -226,6 +226,7 @@ def peak_memory(pid):
 
 
 @pytest.mark.parametrize("kind", ["plain", "opened", "http2"])
+@pytest.mark.slow
 def test_large_bodies_pass_with_flat_memory(netbox, origins, kind):
     def answer(path, size):
         return itertools.repeat(bytes(1 << 16), LARGE >> 16) if path == "/down" else [b"%d\n" % size]

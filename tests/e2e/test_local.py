@@ -104,6 +104,7 @@ def test_a_bad_setting_is_refused(make_box, settings, words):
     assert stopped.show()["local"] == stopped.show()["caches"] == []
 
 
+@pytest.mark.slow
 def test_caches_are_shared_by_one_users_sandboxes_and_settings_are_not(box, make_box, daemon, bob):
     second, bobs = make_box(start=False), make_box(user=bob, start=False)
     for each in (box, second):
@@ -153,6 +154,7 @@ def tarball(name, version):
     return buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_an_npm_workspace_installs_after_one_key_beside_the_hosts_own_and_again_from_the_cache(make_daemon, origins):
     """Its packages want different versions of one dependency, so that each needs a node_modules.
 

@@ -73,6 +73,7 @@ def chatgpt(exchange):
         exchange.reply("{}", 426 if "Upgrade" in exchange.headers else 404)
 
 
+@pytest.mark.slow
 def test_claude_works_on_one_sign_in_across_expiries_and_a_restart(user, origins, ca):
     issuer = issuer_of(user, origins, "claude")
     origins.https(guarded(issuer, Anthropic("Subscribed.")), Anthropic.HOST)

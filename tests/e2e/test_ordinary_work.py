@@ -33,6 +33,8 @@ PROJECT = {
     **{f"src/{number // 100}/{number}.js": f"let x={number % 50}\n" for number in range(SOURCES)},
 }
 
+pytestmark = pytest.mark.slow
+
 
 def pack(files):
     buffer = io.BytesIO()

@@ -6,7 +6,7 @@ from fresh_host import BUILD_TIMEOUT, copy_source, fresh_host
 from harness import wait_for
 from mirror import make_certificate
 
-pytestmark = pytest.mark.timeout(2 * BUILD_TIMEOUT)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2 * BUILD_TIMEOUT)]
 
 CLONE = "/home/dora/my clone"
 
