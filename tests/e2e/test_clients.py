@@ -216,6 +216,7 @@ def test_aws_posts_a_body_that_the_signature_covers(netbox, aws):
     assert json.loads(netbox.sh(f"{AWS} sts get-caller-identity").stdout)["Account"] == "123456789012"
 
 
+@pytest.mark.slow
 def test_aws_puts_a_large_object(netbox, aws):
     large = netbox.user.write(netbox.workspace / "object", secrets.token_bytes(40 << 20))
     netbox.sh(f"{AWS} s3api put-object --bucket files --key large --body object")

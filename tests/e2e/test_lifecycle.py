@@ -2,6 +2,7 @@
 import os
 import signal
 
+import pytest
 from harness import run, wait_for
 
 GIB = 1 << 30
@@ -51,6 +52,7 @@ def test_a_start_that_is_cut_short_leaves_nothing_behind(make_daemon, make_box):
     assert box.sh("echo up").stdout == "up\n"
 
 
+@pytest.mark.slow
 def test_a_frozen_vm_holds_up_nobody_and_loses_its_folders_when_told(daemon, alice, make_box):
     folder = alice.mkdir()
     others = daemon.processes()
@@ -70,6 +72,7 @@ def test_a_frozen_vm_holds_up_nobody_and_loses_its_folders_when_told(daemon, ali
     assert stuck.communicate(timeout=60) and stuck.returncode == 1
 
 
+@pytest.mark.slow
 def test_a_stop_while_the_link_is_being_repaired_loses_no_writes(daemon, alice, make_box):
     others = set(daemon.processes())
     box = make_box("--no-workspace")

@@ -115,6 +115,7 @@ def test_a_symlink_that_a_sandbox_made_copies_nothing_more(home):
     assert result.stderr.count("planted.md is in a folder that a sandbox could write") == 2
 
 
+@pytest.mark.slow
 def test_npm_uses_a_private_registry_through_a_placeholder(home, origins):
     def answer(exchange):
         known = exchange.headers.get("Authorization") == f"Bearer {TOKEN}"

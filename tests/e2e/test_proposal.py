@@ -168,6 +168,7 @@ def test_a_sandbox_follows_the_catalogue_when_a_definition_is_removed(user):
         assert user.json("show", folder.name)["agent_definitions"] == expected
 
 
+@pytest.mark.slow
 def test_a_run_that_needs_a_new_root_disk_changes_nothing_without_a_yes(alice, make_box):
     box = make_box("--no-host-config")
     box.sh("sudo touch /opt/by-hand; touch ~/note")

@@ -150,6 +150,7 @@ def test_presets_are_listed_with_the_configured_mirror(netuser):
     assert "api.github.com" in netuser.ctl("presets").stdout
 
 
+@pytest.mark.slow
 def test_a_preset_reaches_its_private_mirror_and_follows_a_reload(netdaemon, netbox, origins, fetch):
     old, new = origins.https(name="npm.corp.test", port=8443), origins.https()
     assert not fetch(old.url)
