@@ -427,6 +427,17 @@ def test_attach_hands_over_the_terminal_and_comes_back(guest, box):
     guest.see("ended with status 7", OVERVIEW)
 
 
+def test_a_sandbox_is_paused_and_resumed(guest, box):
+    guest.press("p")
+    guest.see("1 paused", "p lets it go on", f"Paused {box.name}.")
+    assert box.show()["state"] == "paused"
+    guest.press("d")
+    guest.see(f"{box.name} is paused. Stop it first")
+    guest.press("p")
+    guest.see(f"Resumed {box.name}.", without=["paused"])
+    assert box.sh("echo on").stdout == "on\n"
+
+
 def test_it_asks_before_it_stops_a_sandbox_or_replaces_its_root_disk(guest, box):
     session = box.user.ctl("exec", "-d", box.name, "--", "sleep", "1000").stdout.strip()
     guest.press("i")
@@ -444,17 +455,6 @@ def test_it_asks_before_it_stops_a_sandbox_or_replaces_its_root_disk(guest, box)
     guest.press("n")
     guest.see(OVERVIEW, "a new root disk")
     assert (box.show()["state"], box.show()["image_outdated"]) == ("stopped", True)
-
-
-def test_a_sandbox_is_paused_and_resumed(guest, box):
-    guest.press("p")
-    guest.see("1 paused", "p lets it go on", f"Paused {box.name}.")
-    assert box.show()["state"] == "paused"
-    guest.press("d")
-    guest.see(f"{box.name} is paused. Stop it first")
-    guest.press("p")
-    guest.see(f"Resumed {box.name}.", without=["paused"])
-    assert box.sh("echo on").stdout == "on\n"
 
 
 def test_ports_show_as_they_come_and_go(ann, terminal):
