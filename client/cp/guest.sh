@@ -55,8 +55,10 @@ receive() {
         [[ -d $beside ]] || fail "$beside: No such file or directory"
         [[ -w $beside ]] || fail "$beside: Permission denied, or read-only. --root copies as root."
 
-        stage=$(mktemp -d "$beside/.sbx-cp-XXXXXXXX")
-        trap 'rm -rf "$stage"' EXIT
+        # An interrupt signals every process here, at any moment, and must not end the clearing up.
+        stage=$(mktemp -u "$beside/.sbx-cp-XXXXXXXX")
+        trap 'trap "" TERM HUP INT; rm -rf "$stage"' EXIT
+        mkdir -m 700 "$stage"
         if ! complaint=$(tar -xf - --no-same-owner --same-permissions --warning=no-timestamp -C "$stage" 2>&1); then
                 # Of a full disk, tar may only say that it wrote too little.
                 (($(stat -fc %a "$stage") > 256)) || fail "$beside: No space left on device"
