@@ -23,6 +23,10 @@ def build_library(folder):
     return library
 
 
+def command_of(pid):
+    return run(["ps", "-o", "args=", str(pid)], check=False).stdout[:100]
+
+
 def eventually(measure, wanted, timeout=60):
     """Like wait_for(), with a failure that shows the difference."""
     deadline = time.monotonic() + timeout
@@ -123,8 +127,7 @@ class Sweeper:
 
     def strays(self, *allowed):
         """The processes, taps, mounts and files that are there, but for files that fit one of the patterns."""
-        return [*(run(["ps", "-o", "args=", pid], check=False).stdout[:100]
-                  for pid in map(str, self.daemon.processes()) if pid != str(self.daemon.pid)),
+        return [*(command_of(pid) for pid in self.daemon.processes() if pid != self.daemon.pid),
                 *(name for _, name in socket.if_nameindex() if name.startswith("sbx")),
                 *set(Path("/proc/self/mounts").read_text().splitlines()) - set(self._mounts.splitlines()),
                 *(name for name in self.files() if not any(re.fullmatch(pattern, name) for pattern in allowed))]

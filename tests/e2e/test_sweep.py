@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from sweep import Sweeper, build_library, eventually
+from sweep import Sweeper, build_library, command_of, eventually
 
 NAME = "swept"
 SMALL = ("--cpus", "1", "--memory", "512M", "--disk", "3G")
@@ -100,7 +100,7 @@ def test_a_killed_grant_or_revoke_leaves_a_folder_shared_or_not_as_listed(sweepe
         return daemon.processes("virtiofsd"), [*daemon.state_dir.glob("vms/*/shares/*")]
 
     def helpers():
-        return set(daemon.processes()) - {daemon.pid}
+        return {pid: command_of(pid) for pid in daemon.processes() if pid != daemon.pid}
 
     def is_granted():
         """Also checks that the host and the guest agree."""
