@@ -307,7 +307,7 @@ def test_hooks_tasks_and_agents_settings_cannot_be_written(repo):
     ("git config core.hooksPath tools/_", "tools/pre-commit"),
     ("git config core.hooksPath tools; git worktree add -q tree", "tree/tools/pre-commit"),
     ("git init -q a; git -C a config core.hooksPath ../tools", "tools/pre-commit"),
-    ("git config include.path ../shared; git config -f shared core.hooksPath tools", "tools/pre-commit"),
+    ("git config include.path ../common; git config -f common core.hooksPath tools", "tools/pre-commit"),
     ("git config includeIf.onbranch:x.path ../tools/shared", "tools/shared"),
     ("mkdir tools; ln -s tools link; git config core.hooksPath link", "tools/pre-commit"),
     ("mkdir tools; rm -r .git/hooks; ln -s ../tools .git/hooks", "tools/pre-commit"),

@@ -193,9 +193,16 @@ def test_refusals_add_up_without_a_burst(box, netdaemon):
     def refuse(first, last):
         box.sh(f"! curl -s 'http://refused-[{first}-{last}].test'", timeout=120)
 
+    def counted():
+        return next(rule["when"][1]["total"] for rule in box.user.json("monitor", box.name)["rules"]
+                    if rule["name"] == "refusals")
+
     refuse(1, 10)
+    wait_for(lambda: counted() == 10)
+    time.sleep(1)  # the last quarter second of refusals is not stored yet
     netdaemon.restart()
     refuse(11, 20)
+    wait_for(lambda: counted() == 20)
     assert waiting(box) == []
     refuse(21, 21)
     assert ("refusal", "refused-21.test:80") in chain(question(box, "refusals"))
