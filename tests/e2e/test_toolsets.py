@@ -250,7 +250,6 @@ def test_run_mentions_an_old_image(own, ann, images):
     assert "31 days old. `sbxctl image update`" in mention()
 
 
-@pytest.mark.slow
 def test_an_update_moves_a_sandbox_over_and_keeps_its_home(own, ann):
     own.sh("echo mine >~/note; sudo touch /opt/by-hand")
     before = own.show()
