@@ -10,6 +10,7 @@
 
 #include "daemon/host/files.h"
 #include "daemon/host/process.h"
+#include "daemon/host/reconcile.h"
 #include "proto/io.h"
 #include "proto/log.h"
 
@@ -99,6 +100,7 @@ static int open_embedded(const char *root, Error *error) {
         if (r < 0)
                 return r;
 
+        reconcile_domains(root);
         xmlChar *escaped = must(xmlURIEscapeStr((const xmlChar *)root, (const xmlChar *)"/"));
         scoped_free char *uri = xasprintf("qemu:///embed?root=%s", (const char *)escaped);
         xmlFree(escaped);

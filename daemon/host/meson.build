@@ -23,6 +23,7 @@ host_sources = files(
         'ledger.c',
         'order.c',
         'process.c',
+        'reconcile.c',
         'share.c',
         'snapshots.c',
         'virtiofsd.c',

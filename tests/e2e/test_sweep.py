@@ -39,7 +39,7 @@ def of_a_session(steps):
 
 
 def libvirt_is_exposed(steps):
-    """It has taken a device's socket from QEMU, and not yet noted that. Its successor would end the VM."""
+    """It has taken a device's socket from QEMU, and not yet noted that."""
     if "qemu chardev-remove" not in steps[:-1]:
         return False
     time.sleep(0.2)  # a note that has just been let through is being written
@@ -126,15 +126,17 @@ def test_a_killed_grant_or_revoke_leaves_a_folder_shared_or_not_as_listed(sweepe
     assert_covers(steps, "spawn sbx-share serve", "server.pid", "qemu device_add", "rename libvirt/run", "INTO grants")
 
     steps = []
-    for step in sweeper.sweep(revoke, prepare=lambda: user.ctl(*grant),
-                              spare=lambda steps: of_a_session(steps) or libvirt_is_exposed(steps)):
+    for step in sweeper.sweep(revoke, prepare=lambda: user.ctl(*grant), spare=of_a_session):
         steps.append(step)
         assert not (is_granted() and sweeper.succeeded)
     assert_covers(steps, "FROM grants", "qemu device_del")
 
     user.ctl(*grant)
+    boot = sh(user, "cat /proc/sys/kernel/random/boot_id")
     assert sweeper.interrupt(revoke, libvirt_is_exposed, finished=lambda: False)
-    assert user.json("show", NAME)["grants"] == []
+    assert not is_granted()
+    user.ctl(*grant)
+    assert is_granted() and sh(user, "cat /proc/sys/kernel/random/boot_id") == boot
     user.ctl("rm", "-f", NAME)
     sweeper.await_nothing()
 
