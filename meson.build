@@ -20,6 +20,7 @@ add_project_arguments(
                 '-Wformat=2',
                 '-Wno-format-nonliteral',
                 '-Wno-format-truncation',
+                '-Wno-string-concatenation', # Clang takes a migration of two statements for a missing comma
                 '-Wimplicit-fallthrough',
                 '-Wmissing-prototypes',
                 '-Wpointer-arith',
