@@ -7,7 +7,7 @@ import pytest
 from fresh_host import BUILD_TIMEOUT, new_folder
 from harness import PREFIX, SBXCTL, SBXD, SOURCE, run, wait_for
 
-EARLIER = os.environ.get("SBX_TEST_EARLIER", "9985d27ada21")  # has format 3, and no guard, monitor, ports or MCP gateway
+EARLIER = os.environ.get("SBX_TEST_EARLIER", "9985d27ada21")  # format 3, with no guard, monitor or MCP gateway
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2 * BUILD_TIMEOUT)]
 
