@@ -8,15 +8,22 @@
 
 #define STACK_BYTES (2 * MIB) /* address space only; libvirt's calls go deep */
 #define THREAD_RETRY_MS 100
+#define IDLE_WORKERS_MAX 4 /* each keeps the pages of stack that it has touched */
+
+/* A thread. Making one takes longer than most tasks, so a few are kept for the next. */
+typedef struct Worker {
+        sem_t turn;
+        Task *task;
+} Worker;
 
 struct Task {
         void (*run)(void *argument);
         void *argument;
-        sem_t turn;
+        Worker *worker; /* NULL until it begins */
         struct event *timer;
         TAILQ_ENTRY(Task) ready_link;
         LIST_ENTRY(Task) wait_link;
-        bool has_thread, waiting, cancelled, finished;
+        bool waiting, cancelled, finished;
 };
 
 /* One loop a process, so one of these. `mutex` guards `ready`; the rest belongs to whoever has the turn. */
@@ -28,6 +35,8 @@ static struct {
         struct event *wake;
         sem_t loop_turn;
         size_t off_loop;
+        Worker *idle[IDLE_WORKERS_MAX];
+        size_t n_idle;
 } scheduler = { .mutex = PTHREAD_MUTEX_INITIALIZER, .ready = TAILQ_HEAD_INITIALIZER(scheduler.ready) };
 
 static _Thread_local Task *current;
@@ -46,32 +55,46 @@ static void make_ready(Task *task) {
                 eventfd_write(scheduler.wake_fd, 1);
 }
 
-static void *thread_main(void *argument) {
-        current = argument;
-        current->run(current->argument);
-        current->finished = true;
+static void *worker_main(void *argument) {
+        Worker worker = { .task = argument };
+        sem_init(&worker.turn, 0, 0);
+        for (;;) {
+                current = worker.task;
+                current->worker = &worker;
+                current->run(current->argument);
+                current->finished = true;
+                if (scheduler.n_idle == IDLE_WORKERS_MAX)
+                        break;
+                scheduler.idle[scheduler.n_idle++] = &worker;
+                sem_post(&scheduler.loop_turn);
+                take(&worker.turn);
+        }
         sem_post(&scheduler.loop_turn);
         return NULL;
 }
 
-static bool thread_start(Task *task) {
+static bool worker_start(Task *task) {
+        if (scheduler.n_idle > 0) {
+                Worker *worker = scheduler.idle[--scheduler.n_idle];
+                worker->task = task;
+                sem_post(&worker->turn);
+                return true;
+        }
+
         pthread_t thread;
         pthread_attr_t attributes;
         pthread_attr_init(&attributes);
         pthread_attr_setstacksize(&attributes, STACK_BYTES);
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-        task->has_thread = true;
-        int r = pthread_create(&thread, &attributes, thread_main, task);
+        int r = pthread_create(&thread, &attributes, worker_main, task);
         pthread_attr_destroy(&attributes);
-        if (r != 0)
-                task->has_thread = false;
         return r == 0;
 }
 
 static void give_turn(Task *task) {
-        if (task->has_thread) {
-                sem_post(&task->turn);
-        } else if (!thread_start(task)) {
+        if (task->worker) {
+                sem_post(&task->worker->turn);
+        } else if (!worker_start(task)) {
                 timer_arm(task->timer, THREAD_RETRY_MS);
                 return;
         }
@@ -79,7 +102,6 @@ static void give_turn(Task *task) {
         take(&scheduler.loop_turn);
         if (task->finished) {
                 event_free(task->timer);
-                sem_destroy(&task->turn);
                 free(task);
         }
 }
@@ -110,7 +132,7 @@ static void task_wake(Task *task) {
 
 static void on_timer(evutil_socket_t fd, short what, void *userdata) {
         Task *task = userdata;
-        if (task->has_thread)
+        if (task->worker)
                 task_wake(task);
         else
                 make_ready(task);
@@ -136,7 +158,6 @@ static Task *task_new(void (*run)(void *argument), void *argument) {
         task->run = run;
         task->argument = argument;
         task->timer = must(evtimer_new(scheduler.base, on_timer, task));
-        sem_init(&task->turn, 0, 0);
         make_ready(task);
         return task;
 }
@@ -157,7 +178,7 @@ void task_leave_loop(void) {
 
 void task_enter_loop(void) {
         make_ready(current);
-        take(&current->turn);
+        take(&current->worker->turn);
         scheduler.off_loop--;
 }
 
@@ -176,7 +197,7 @@ bool task_wait(Condition *condition, uint64_t deadline) {
         current->waiting = true;
         LIST_INSERT_HEAD(&condition->waiters, current, wait_link);
         sem_post(&scheduler.loop_turn);
-        take(&current->turn);
+        take(&current->worker->turn);
         return true;
 }
 

@@ -3,7 +3,7 @@
  * A task has a thread of its own, but takes turns with the loop: while it runs the loop is parked, so it may touch
  * any of the daemon's state without a lock. It gives up its turn only in a function that is marked "waits", and in
  * off_loop(), where its thread makes a blocking call while the loop goes on. Across those, anything may change: hold
- * a reference, and look again afterwards. */
+ * a reference, and look again afterwards. The thread may go on to another task, so leave its state as it was. */
 #pragma once
 
 #include <event2/event.h>
