@@ -224,6 +224,15 @@ def test_a_guest_that_floods_its_console(sbxd, flooder, neighbour):
     assert max(log.stat().st_size for log in logs) <= LOG_BYTES
 
 
+def test_qemus_own_log_is_emptied_each_time_that_it_grows_too_large(sbxd, flooder):
+    record = next(sbxd.state_dir.glob("vms/*/vm.json"))
+    (log,) = sbxd.state_dir.glob(f"libvirt/log/qemu/*{record.parent.name}.log")
+    for _ in range(2):
+        with log.open("ab") as file:
+            file.write(bytes(LOG_BYTES + 1))
+        wait_for(lambda: log.stat().st_size <= LOG_BYTES)
+
+
 def test_a_guest_that_floods_requests(flooder, neighbour):
     output = flood(flooder, neighbour, r"""
         my $agent = IO::Socket::UNIX->new("/run/sbx/agent.sock") or die $!;
