@@ -1,6 +1,7 @@
 #include "daemon/core/power/quota.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "daemon/core/image/builder.h"
 #include "daemon/core/images.h"
@@ -32,13 +33,16 @@ static uint64_t excess(uint64_t amount, uint64_t over) {
         return amount > over ? amount - over : 0;
 }
 
+static uint64_t root_size(Host *host, const char *name) {
+        Image image;
+        return image_open(host, name, &image, &(Error){ 0 }) < 0 ? 0 : image.root_size;
+}
+
 /* A root disk is never smaller than its image. */
 static uint64_t root_excess(Sandbox *sandbox) {
         scoped_free char *name = xstrdup(sandbox->image);
-        Image image;
-        if (!name || off_loop(image_open(sandbox->daemon->host, name, &image, &(Error){ 0 })) < 0)
-                return 0;
-        return excess(image.root_size, sandbox->resources.disk);
+        uint64_t bytes = name ? off_loop(root_size(sandbox->daemon->host, name)) : 0;
+        return excess(bytes, sandbox->resources.disk);
 }
 
 static uint64_t own_images_bytes(Host *host, uid_t user) {
@@ -54,22 +58,41 @@ static uint64_t own_images_bytes(Host *host, uid_t user) {
         return bytes;
 }
 
+/* A copy of what is measured of a sandbox, for use off the loop. */
+typedef struct Owned {
+        char id[ID_SIZE];
+        char *image; /* NULL if its root disk does not count */
+        uint64_t disk;
+} Owned;
+
+static uint64_t owned_bytes(Host *host, const Owned *owned, size_t count) {
+        json_auto_t *root_sizes = json_object(); /* by image, since most sandboxes share theirs */
+        uint64_t bytes = 0;
+        for (size_t i = 0; i < count; i++) {
+                const char *image = owned[i].image;
+                if (image && !json_object_get(root_sizes, image))
+                        json_object_set_new(root_sizes, image, json_integer((json_int_t)root_size(host, image)));
+                bytes += disks_kept_bytes(host, owned[i].id);
+                bytes += image ? excess(json_get_uint(root_sizes, image), owned[i].disk) : 0;
+        }
+        return bytes;
+}
+
 static uint64_t files_measure_once(Daemon *daemon, uid_t user) {
-        scoped_free Sandbox **owned = NULL;
+        scoped_free Owned *owned = NULL;
         size_t count = 0;
-        Sandbox *sandbox;
+        const Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
                 if (sandbox->payer == user) {
-                        owned = xreallocarray(owned, count + 1, sizeof(Sandbox *));
-                        owned[count++] = sandbox_ref(sandbox);
+                        owned = xreallocarray(owned, count + 1, sizeof(Owned));
+                        owned[count] = (Owned){ .image = sandbox->is_builder ? NULL : xstrdup(sandbox->image),
+                                                .disk = sandbox->resources.disk };
+                        memcpy(owned[count++].id, sandbox->id, ID_SIZE);
                 }
 
-        uint64_t bytes = off_loop(own_images_bytes(daemon->host, user));
-        for (size_t i = 0; i < count; i++) {
-                bytes += off_loop(disks_kept_bytes(daemon->host, owned[i]->id));
-                bytes += owned[i]->is_builder ? 0 : root_excess(owned[i]);
-                sandbox_unref(owned[i]);
-        }
+        uint64_t bytes = off_loop(own_images_bytes(daemon->host, user) + owned_bytes(daemon->host, owned, count));
+        for (size_t i = 0; i < count; i++)
+                free(owned[i].image);
         return bytes;
 }
 
