@@ -75,14 +75,18 @@ static int choose_by_workspace(const json_t *sandboxes, const char *folder, cons
         return 0;
 }
 
+/* At least the sandboxes whose workspace holds `folder`. An older sbxd can only list them all. */
+static int list_around(Link *link, const char *folder, json_t **sandboxes, Error *error) {
+        int r = link_call(link, "sandbox.list", json_pack("{ss}", "folder", folder), sandboxes, error);
+        return r == -EINVAL ? link_call(link, "sandbox.list", NULL, sandboxes, error) : r;
+}
+
 int lookup_workspace(Link *link, const char *workspace, const char *agent, bool copied, char **name, Error *error) {
-        json_auto_t *sandboxes = NULL;
-        int r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
-        if (r < 0)
-                return r;
         /* sbxd stores a workspace resolved. This only picks among what it has already accepted. */
         scoped_free char *resolved = far_resolve(copied ? SIDE_CLIENT : SIDE_SERVER, workspace);
-        return choose_by_workspace(sandboxes, resolved, agent, copied, name, error);
+        json_auto_t *sandboxes = NULL;
+        int r = list_around(link, resolved, &sandboxes, error);
+        return r < 0 ? r : choose_by_workspace(sandboxes, resolved, agent, copied, name, error);
 }
 
 int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error) {
@@ -95,7 +99,7 @@ int lookup_sandbox_name(Link *link, const char *typed, char **name, Error *error
         json_auto_t *sandboxes = NULL;
         int r = lookup_path(".", &folder, error);
         if (r == 0)
-                r = link_call(link, "sandbox.list", NULL, &sandboxes, error);
+                r = list_around(link, folder, &sandboxes, error);
         while (r == 0 && !found && folder && folder[0]) {
                 r = choose_by_workspace(sandboxes, folder, NULL, remote_host() != NULL, &found, error);
                 *strrchr(folder, '/') = '\0';

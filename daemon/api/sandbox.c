@@ -117,9 +117,19 @@ static int set(RpcCall *call, const void *params, json_t **result, Error *error)
         return r < 0 ? r : sandbox_describe(api_sandbox(), result, error);
 }
 
+typedef struct List {
+        const char *folder;
+} List;
+
+static const RpcField list_fields[] = {
+        { "folder", RPC_PATH, RPC_OPTIONAL, offsetof(List, folder),
+          "Only those whose workspace is this folder or holds it. Symlinks are not followed." },
+        { 0 },
+};
+
 static int list(RpcCall *call, const void *params, json_t **result, Error *error) {
         Client *client = api_client(call);
-        *result = sandbox_list(client->daemon, client->owner.uid);
+        *result = sandbox_list(client->daemon, client->owner.uid, ((const List *)params)->folder);
         return 0;
 }
 
@@ -170,7 +180,7 @@ static int remove_sandbox(RpcCall *call, const void *params, json_t **result, Er
 
 const RpcMethod sandbox_methods[] = {
         { "sandbox.create", create, create_fields, sizeof(Configure), "Creates a sandbox, stopped.", "The sandbox." },
-        { "sandbox.list", list, NULL, 0, "Lists the caller's sandboxes, by name.",
+        { "sandbox.list", list, list_fields, sizeof(List), "Lists the caller's sandboxes, by name.",
           "A list of sandboxes, with `use`, and without `env`, `grants`, `rules`, `secrets` and `sessions`." },
         { "sandbox.get", get, sandbox_only_fields, sizeof(Target), "Describes one sandbox.", "The sandbox.",
           ON_SANDBOX },

@@ -15,6 +15,7 @@
 #include "daemon/core/setup/copy.h"
 #include "daemon/core/snapshot/snapshot.h"
 #include "daemon/core/tool/registry.h"
+#include "proto/path.h"
 
 static const char *const state_names[] = {
         [SANDBOX_STOPPED] = "stopped",
@@ -123,12 +124,18 @@ static void measure(Host *host, Listed *listed, size_t count) {
                 listed[i].usage = disks_usage(host, listed[i].sandbox->id);
 }
 
-json_t *sandbox_list(Daemon *daemon, uid_t owner) {
+static bool workspace_holds(const Sandbox *sandbox, const char *folder) {
+        const char *workspace = workspace_path(sandbox);
+        return workspace && path_within(folder, workspace);
+}
+
+json_t *sandbox_list(Daemon *daemon, uid_t owner, const char *folder) {
         scoped_free Listed *listed = xcalloc(LIMIT_SANDBOXES_PER_USER, sizeof(Listed));
         size_t count = 0;
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
-                if (sandbox->owner == owner && count < LIMIT_SANDBOXES_PER_USER)
+                if (sandbox->owner == owner && count < LIMIT_SANDBOXES_PER_USER &&
+                    (!folder || workspace_holds(sandbox, folder)))
                         listed[count++].sandbox = sandbox_ref(sandbox);
 
         qsort(listed, count, sizeof(Listed), compare_names);

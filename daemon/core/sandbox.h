@@ -97,6 +97,7 @@ int sandbox_create(Daemon *daemon, const Owner *owner, const char *name, bool ep
                    const SandboxSettings *settings, Sandbox **sandbox, Error *error);
 int sandbox_set(Sandbox *sandbox, const Owner *owner, const SandboxSettings *settings, Error *error);
 int sandbox_describe(Sandbox *sandbox, json_t **description, Error *error);
-json_t *sandbox_list(Daemon *daemon, uid_t owner);
+/* With a `folder`, only those whose workspace is that folder or holds it. */
+json_t *sandbox_list(Daemon *daemon, uid_t owner, const char *folder);
 
 bool sandbox_is_missing(const Sandbox *sandbox, DisksUsage usage);
