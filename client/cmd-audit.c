@@ -4,6 +4,8 @@
 
 #include "client/command.h"
 #include "client/print.h"
+#include "client/settings.h"
+#include "proto/limits.h"
 
 #define PRUNED_WORDS "Rows %" PRIu64 " to %" PRIu64 " are gone: they were pruned to keep the log within audit_size."
 
@@ -25,20 +27,26 @@ static void print_row(const json_t *row, bool with_remedy) {
                 print_line("      To allow it: %s", text_of(row, "remedy"));
 }
 
-/* Prints the rows after *last, and moves it on. */
-static int print_new_rows(const Invocation *invocation, uint64_t *last, Error *error) {
+/* Where the next page begins. */
+typedef struct Cursor {
+        uint64_t after;
+        unsigned last; /* unless 0, only so many of the newest rows are wanted */
+} Cursor;
+
+static int print_new_rows(const Invocation *invocation, Cursor *cursor, Error *error) {
         for (;;) {
                 json_auto_t *page = NULL;
-                json_t *params = json_pack("{ss* sb sI}", "sandbox", invocation->sandbox, "denied",
-                                           option_given(invocation, "denied"), "after", (json_int_t)*last);
+                json_t *params = json_pack("{ss* sb sI so*}", "sandbox", invocation->sandbox, "denied",
+                                           option_given(invocation, "denied"), "after", (json_int_t)cursor->after,
+                                           "last", cursor->last ? json_integer(cursor->last) : NULL);
                 int r = link_call(invocation->link, "audit.list", params, &page, error);
                 if (r < 0)
                         return r;
 
-                if (json_get_uint(page, "pruned") > *last) {
-                        say(PRUNED_WORDS, *last + 1, json_get_uint(page, "pruned"));
-                        *last = json_get_uint(page, "pruned");
-                }
+                uint64_t pruned = json_get_uint(page, "pruned");
+                if (pruned > cursor->after && !cursor->last)
+                        say(PRUNED_WORDS, cursor->after + 1, pruned);
+                *cursor = (Cursor){ .after = MAX(cursor->after, pruned) };
 
                 size_t i;
                 json_t *row;
@@ -47,21 +55,21 @@ static int print_new_rows(const Invocation *invocation, uint64_t *last, Error *e
                                 print_json(row, true);
                         else
                                 print_row(row, option_given(invocation, "denied"));
-                        *last = json_get_uint(row, "seq");
+                        cursor->after = json_get_uint(row, "seq");
                 }
                 if (fflush(stdout) != 0)
                         return error_system(error, errno, "cannot write the output");
                 if (!json_is_integer(json_object_get(page, "next")))
                         return 0;
-                *last = json_get_uint(page, "next");
+                cursor->after = json_get_uint(page, "next");
         }
 }
 
 /* An event only says when to list again, so no row is missed or repeated, even across a restart of sbxd. */
-static int follow(const Invocation *invocation, uint64_t *last, Error *error) {
+static int follow(const Invocation *invocation, Cursor *cursor, Error *error) {
         int r = link_call(invocation->link, "events.subscribe", json_pack("{s[s]}", "types", "audit"), NULL, error);
         while (r == 0) {
-                r = print_new_rows(invocation, last, error);
+                r = print_new_rows(invocation, cursor, error);
                 if (r == 0)
                         r = link_wait_event(invocation->link, error);
         }
@@ -79,9 +87,10 @@ static void print_summary(const json_t *summary) {
 }
 
 static int verify(const Invocation *invocation, Error *error) {
-        if (invocation->sandbox || option_given(invocation, "denied") || option_given(invocation, "follow"))
+        if (invocation->sandbox || option_given(invocation, "denied") || option_given(invocation, "last") ||
+            option_given(invocation, "follow"))
                 return error_usage(error, NULL,
-                                   "--verify checks the whole log, so it takes no NAME, --denied or --follow");
+                                   "--verify checks the whole log, so it takes no NAME, --denied, --last or --follow");
 
         json_auto_t *result = NULL;
         int r = link_call(invocation->link, "audit.verify", NULL, &result, error);
@@ -93,21 +102,26 @@ static int verify(const Invocation *invocation, Error *error) {
 }
 
 static int command_log(Invocation *invocation, Error *error) {
-        uint64_t last = 0;
         if (option_given(invocation, "verify"))
                 return verify(invocation, error);
+
+        Cursor cursor = { 0 };
+        const char *last = option_value(invocation, "last");
+        if (last && !number_parse(last, LIMIT_AUDIT_PAGE_ROWS, &cursor.last))
+                return error_usage(error, NULL, "--last takes a number from 1 to %d", LIMIT_AUDIT_PAGE_ROWS);
         if (!option_given(invocation, "follow"))
-                return print_new_rows(invocation, &last, error);
+                return print_new_rows(invocation, &cursor, error);
 
         int r;
         do
-                r = follow(invocation, &last, error);
+                r = follow(invocation, &cursor, error);
         while (link_recover(invocation->link, error));
         return r;
 }
 
 static const Option log_options[] = {
         { "denied", 0, NULL, "Only what was refused, with the command that would allow it." },
+        { "last", 0, "N", "Only the newest N rows, up to 1000." },
         { "follow", 'f', NULL, "Go on printing decisions as they are made." },
         { "verify", 0, NULL, "Check the log's chain of hashes instead." },
         { 0 },
@@ -115,7 +129,7 @@ static const Option log_options[] = {
 
 /* clang-format off */
 const Command audit_commands[] = {
-        { "log", command_log, "[NAME] [--denied] [--follow] [--verify] [--json]", 0, 1, COMMAND_NAMES_SANDBOX,
+        { "log", command_log, "[NAME] [--denied] [--last N] [--follow] [--verify] [--json]", 0, 1, COMMAND_NAMES_SANDBOX,
           { log_options, json_options },
           "Show each decision, oldest first.",
           "With --json, each line is one object." },

@@ -5,7 +5,7 @@
 typedef struct List {
         const char *sandbox;
         bool denied;
-        uint64_t after, limit;
+        uint64_t after, last, limit;
 } List;
 
 static const RpcField list_fields[] = {
@@ -13,6 +13,8 @@ static const RpcField list_fields[] = {
           "Only rows with this name, also of a removed sandbox." },
         { "denied", RPC_BOOL, RPC_OPTIONAL, offsetof(List, denied), "Only rows whose decision is `deny`." },
         { "after", RPC_UINT, RPC_OPTIONAL, offsetof(List, after), "Only rows with a greater `seq`." },
+        { "last", RPC_UINT, RPC_OPTIONAL, offsetof(List, last), "Skip all but the newest this many rows that match.", 1,
+          LIMIT_AUDIT_PAGE_ROWS },
         { "limit", RPC_UINT, RPC_OPTIONAL, offsetof(List, limit), "At most this many rows.", 1, LIMIT_AUDIT_PAGE_ROWS },
         { 0 },
 };
@@ -27,7 +29,7 @@ static int list(RpcCall *call, const void *params, json_t **result, Error *error
                 .denied = wanted->denied,
                 .limit = wanted->limit ? (unsigned)wanted->limit : LIMIT_AUDIT_PAGE_ROWS,
         };
-        return audit_list(client->daemon, &query, result, error);
+        return audit_list(client->daemon, &query, (unsigned)wanted->last, result, error);
 }
 
 static int verify(RpcCall *call, const void *params, json_t **result, Error *error) {

@@ -14,8 +14,8 @@
 #define COUNT_WINDOW_MS 5000
 #define COUNTS_MAX ((size_t)LIMIT_AUDIT_COUNTS)
 #define ROWS_BURST_MS 10000
-#define VERIFY_ROWS 200 /* in one turn of the loop */
-#define PAGE_SPAN 20000 /* rows that one page may search, so that a rare filter cannot hold up the loop */
+#define VERIFY_ROWS 200    /* in one turn of the loop */
+#define PUBLISHED_BYTES 32 /* what row_publish() adds, but for the remedy itself */
 
 /* The stored format: SHA-256 of the compact JSON array of the previous hash and these members. */
 static void row_hash(const char *previous, const json_t *row, char hash[AUDIT_HASH_SIZE]) {
@@ -37,8 +37,8 @@ static json_t *row_publish(json_t *row) {
                 remedy = remedy_command(json_get_string(row, "sandbox"), json_get_string(row, "action"),
                                         json_get_string(row, "target"), json_get_string(row, "by"),
                                         json_get_string(row, "detail"));
-        json_object_update_new(row,
-                               json_pack("{so ss?}", "time", json_time(json_get_uint(row, "time")), "remedy", remedy));
+        json_object_set_new(row, "time", json_time(json_get_uint(row, "time")));
+        json_object_set_new(row, "remedy", remedy ? json_string(remedy) : json_null());
         return row;
 }
 
@@ -67,7 +67,7 @@ static int row_append(Daemon *daemon, uid_t owner, json_t *row, Error *error) {
         json_object_set_new(row, "time", json_integer((json_int_t)now_realtime_ms()));
         row_hash(head.last_hash, row, hash);
         json_object_set_new(row, "hash", json_string(hash));
-        r = store_audit_append(daemon->store, owner, row, daemon->config->audit_bytes, error);
+        r = store_audit_append(daemon->store, owner, &head, row, daemon->config->audit_bytes, error);
         if (r < 0)
                 return r;
 
@@ -116,6 +116,13 @@ static int record_counted(Sandbox *sandbox, const AuditEntry *entry, uint64_t co
         return row_record(sandbox->daemon, sandbox->owner, row, error);
 }
 
+/* Texts that a guest has a say in come with their lengths, so that none can pass for a part of the next. */
+static char *count_key(const Sandbox *sandbox, const AuditEntry *entry) {
+        const char *target = entry->target ? entry->target : sandbox->name, *by = entry->by ? entry->by : "";
+        return xasprintf("%" PRIu64 " %s/%s/%s %zu:%s%zu:%s%s", entry->session, entry->gate, entry->action,
+                         entry->decision, strlen(target), target, strlen(by), by, entry->detail ? entry->detail : "");
+}
+
 /* Adds to the open count of equal entries, or records this one and opens a count. Returns 1 if `room` are open. */
 static int count_add(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, size_t room, Error *error) {
         if (!sandbox->audit_counts) {
@@ -124,11 +131,11 @@ static int count_add(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, 
                 timer_arm(sandbox->audit_timer, COUNT_WINDOW_MS);
         }
 
-        json_auto_t *fresh = row_new(sandbox->name, entry, 0);
-        scoped_free char *key = must(json_dumps(fresh, JSON_COMPACT));
+        scoped_free char *key = count_key(sandbox, entry);
         json_t *open = json_object_get(sandbox->audit_counts, key);
         if (open) {
-                json_object_set_new(open, "count", json_integer((json_int_t)(json_get_uint(open, "count") + count)));
+                json_t *sum = json_object_get(open, "count");
+                json_integer_set(sum, json_integer_value(sum) + (json_int_t)count);
                 return 0;
         }
         if (json_object_size(sandbox->audit_counts) >= room)
@@ -136,7 +143,7 @@ static int count_add(Sandbox *sandbox, const AuditEntry *entry, uint64_t count, 
 
         int r = record_counted(sandbox, entry, count, error);
         if (r == 0)
-                json_object_set(sandbox->audit_counts, key, fresh);
+                json_object_set_new_nocheck(sandbox->audit_counts, key, row_new(sandbox->name, entry, 0));
         return r;
 }
 
@@ -176,7 +183,7 @@ int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count,
         return r;
 }
 
-int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *error) {
+int audit_list(Daemon *daemon, const AuditQuery *wanted, unsigned last, json_t **page, Error *error) {
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)
                 if (sandbox->owner == wanted->owner && wanted->after == 0)
@@ -189,18 +196,21 @@ int audit_list(Daemon *daemon, const AuditQuery *wanted, json_t **page, Error *e
 
         AuditQuery query = *wanted;
         query.after = MAX(query.after, head.pruned_seq);
-        query.until = query.after + PAGE_SPAN;
         json_auto_t *found = NULL;
-        r = store_audit_list(daemon->store, &query, &found, error);
+        r = last ? store_audit_skip_to_last(daemon->store, &query, last, error) : 0;
+        if (r == 0)
+                r = store_audit_list(daemon->store, &query, &found, error);
         if (r < 0)
                 return r;
 
         json_t *rows = json_array();
-        uint64_t reached = query.until;
+        uint64_t reached = head.last_seq;
         for (size_t i = 0, bytes = 0; i < json_array_size(found); i++) {
                 json_t *row = row_publish(json_array_get(found, i));
+                bytes += json_get_uint(row, "bytes") + PUBLISHED_BYTES +
+                         json_string_length(json_object_get(row, "remedy"));
+                json_object_del(row, "bytes");
                 json_array_append(rows, row);
-                bytes += json_dumpb(row, NULL, 0, JSON_COMPACT);
                 if (bytes > LIMIT_AUDIT_PAGE_BYTES || i + 1 == query.limit) {
                         reached = json_get_uint(row, "seq");
                         break;
@@ -249,7 +259,7 @@ static int walk_rows(Walk *walk, const json_t *rows, Error *error) {
 
 /* Each turn reads the head anew, since rows are added and pruned in between. */
 static int walk_log(Store *store, Walk *walk, Error *error) {
-        AuditQuery query = { .owner = walk->owner, .until = INT64_MAX, .limit = VERIFY_ROWS };
+        AuditQuery query = { .owner = walk->owner, .limit = VERIFY_ROWS };
         AuditHead head;
 
         for (bool more = true; more;) {

@@ -25,7 +25,7 @@ int audit_record_many(Sandbox *sandbox, const AuditEntry *entry, uint64_t count,
 void audit_count(Sandbox *sandbox, const AuditEntry *entry);
 void audit_flush_counts(Sandbox *sandbox);
 
-/* One page: {"rows", "pruned", "next"}. query->until is ignored. */
-int audit_list(Daemon *daemon, const AuditQuery *query, json_t **page, Error *error);
+/* One page: {"rows", "pruned", "next"}. Unless `last` is 0, it begins with the newest `last` matching rows. */
+int audit_list(Daemon *daemon, const AuditQuery *query, unsigned last, json_t **page, Error *error);
 /* Waits. Gives {"rows", "first", "last"}, or an error that names the first bad row. */
 int audit_verify(Daemon *daemon, uid_t owner, json_t **summary, Error *error);

@@ -5,109 +5,124 @@
 #include "proto/schema.h"
 
 #define PRUNE_ROWS 64
-
-static json_t *with_owner(uid_t owner) {
-        return json_pack("{sI}", "owner", (json_int_t)owner);
-}
-
-static int head_read(Store *store, uid_t owner, json_t **head, Error *error) {
-        json_auto_t *rows = NULL;
-        int r = database_run(store, "SELECT * FROM audit_heads WHERE owner = :owner", with_owner(owner), &rows, error);
-        if (r < 0)
-                return r;
-        *head = json_array_size(rows) > 0 ? json_incref(json_array_get(rows, 0))
-                                          : json_pack("{sI si ss ss}", "owner", (json_int_t)owner, "pruned_seq", 0,
-                                                      "pruned_hash", "", "last_hash", "");
-        return 0;
-}
+#define ROW_BYTES_MIN 128 /* its keys and its hash alone take more */
 
 static void hash_copy(char hash[AUDIT_HASH_SIZE], const char *text) {
         snprintf(hash, AUDIT_HASH_SIZE, "%s", text ? text : "");
 }
 
 int store_audit_head(Store *store, uid_t owner, AuditHead *head, Error *error) {
-        json_auto_t *row = NULL;
-        int r = head_read(store, owner, &row, error);
+        json_auto_t *rows = NULL;
+        int r = database_run(store, "SELECT * FROM audit_heads WHERE owner = :owner",
+                             json_pack("{sI}", "owner", (json_int_t)owner), &rows, error);
         if (r < 0)
                 return r;
+        const json_t *row = json_array_get(rows, 0);
         head->pruned_seq = json_get_uint(row, "pruned_seq");
         head->last_seq = json_get_uint(row, "last_seq");
+        head->bytes = json_get_uint(row, "bytes");
         hash_copy(head->pruned_hash, json_get_string(row, "pruned_hash"));
         hash_copy(head->last_hash, json_get_string(row, "last_hash"));
         return 0;
 }
 
+static json_t *head_values(uid_t owner, const AuditHead *head) {
+        return json_pack("{sI sI ss sI ss sI}", "owner", (json_int_t)owner, "pruned_seq", (json_int_t)head->pruned_seq,
+                         "pruned_hash", head->pruned_hash, "last_seq", (json_int_t)head->last_seq, "last_hash",
+                         head->last_hash, "bytes", (json_int_t)head->bytes);
+}
+
 /* Drops one bounded batch of the oldest rows, never the newest. Each append does, so the log soon fits again. */
-static int prune(Store *store, json_t *head, uint64_t *bytes, uint64_t max_bytes, Error *error) {
+static int prune(Store *store, uid_t owner, AuditHead *head, uint64_t max_bytes, Error *error) {
+        uint64_t enough = MIN((head->bytes - max_bytes) / ROW_BYTES_MIN + 1, PRUNE_ROWS);
         json_auto_t *rows = NULL;
         int r = database_run(store,
                              "SELECT seq, hash, bytes FROM audit WHERE owner = :owner AND seq < :last_seq"
                              " ORDER BY seq LIMIT :limit",
-                             json_pack("{sO sO si}", "owner", json_object_get(head, "owner"), "last_seq",
-                                       json_object_get(head, "last_seq"), "limit", PRUNE_ROWS),
+                             json_pack("{sI sI sI}", "owner", (json_int_t)owner, "last_seq", (json_int_t)head->last_seq,
+                                       "limit", (json_int_t)enough),
                              &rows, error);
         if (r < 0)
                 return r;
 
-        for (size_t i = 0; i < json_array_size(rows) && *bytes > max_bytes; i++) {
-                json_t *row = json_array_get(rows, i);
-                *bytes -= MIN(*bytes, json_get_uint(row, "bytes"));
-                json_object_set(head, "pruned_seq", json_object_get(row, "seq"));
-                json_object_set(head, "pruned_hash", json_object_get(row, "hash"));
+        for (size_t i = 0; i < json_array_size(rows) && head->bytes > max_bytes; i++) {
+                const json_t *row = json_array_get(rows, i);
+                head->bytes -= MIN(head->bytes, json_get_uint(row, "bytes"));
+                head->pruned_seq = json_get_uint(row, "seq");
+                hash_copy(head->pruned_hash, json_get_string(row, "hash"));
         }
-        return database_run(store, "DELETE FROM audit WHERE owner = :owner AND seq <= :pruned_seq", json_incref(head),
-                            NULL, error);
+        return database_run(store, "DELETE FROM audit WHERE owner = :owner AND seq <= :seq",
+                            json_pack("{sI sI}", "owner", (json_int_t)owner, "seq", (json_int_t)head->pruned_seq), NULL,
+                            error);
 }
 
-static int append(Store *store, uid_t owner, json_t *row, uint64_t max_bytes, Error *error) {
-        json_auto_t *head = NULL;
-        int r = head_read(store, owner, &head, error);
-        if (r < 0)
-                return r;
-
+static int append(Store *store, uid_t owner, AuditHead head, json_t *row, uint64_t max_bytes, Error *error) {
         uint64_t bytes = json_dumpb(row, NULL, 0, JSON_COMPACT);
         json_t *values = json_copy(row);
         json_object_set_new(values, "owner", json_integer(owner));
         json_object_set_new(values, "bytes", json_integer((json_int_t)bytes));
-        r = database_run(store,
-                         "INSERT INTO audit (owner, seq, time, sandbox, session, gate, action, target, decision,"
-                         "  decider, detail, count, hash, bytes)"
-                         " VALUES (:owner, :seq, :time, :sandbox, :session, :gate, :action, :target, :decision,"
-                         "  :by, :detail, :count, :hash, :bytes)",
-                         values, NULL, error);
+        int r = database_run(store,
+                             "INSERT INTO audit (owner, seq, time, sandbox, session, gate, action, target, decision,"
+                             "  decider, detail, count, hash, bytes)"
+                             " VALUES (:owner, :seq, :time, :sandbox, :session, :gate, :action, :target, :decision,"
+                             "  :by, :detail, :count, :hash, :bytes)",
+                             values, NULL, error);
         if (r < 0)
                 return r;
 
-        json_object_set(head, "last_seq", json_object_get(row, "seq"));
-        json_object_set(head, "last_hash", json_object_get(row, "hash"));
-        bytes += json_get_uint(head, "bytes");
-        r = bytes > max_bytes ? prune(store, head, &bytes, max_bytes, error) : 0;
+        head.last_seq = json_get_uint(row, "seq");
+        hash_copy(head.last_hash, json_get_string(row, "hash"));
+        head.bytes += bytes;
+        r = head.bytes > max_bytes ? prune(store, owner, &head, max_bytes, error) : 0;
         if (r < 0)
                 return r;
-
-        json_object_set_new(head, "bytes", json_integer((json_int_t)bytes));
         return database_run(store,
                             "REPLACE INTO audit_heads (owner, pruned_seq, pruned_hash, last_seq, last_hash, bytes)"
                             " VALUES (:owner, :pruned_seq, :pruned_hash, :last_seq, :last_hash, :bytes)",
-                            json_incref(head), NULL, error);
+                            head_values(owner, &head), NULL, error);
 }
 
-int store_audit_append(Store *store, uid_t owner, json_t *row, uint64_t max_bytes, Error *error) {
+int store_audit_append(Store *store, uid_t owner, const AuditHead *before, json_t *row, uint64_t max_bytes,
+                       Error *error) {
         int r = database_begin(store, error);
         if (r < 0)
                 return r;
-        return database_end(store, append(store, owner, row, max_bytes, error), error);
+        return database_end(store, append(store, owner, *before, row, max_bytes, error), error);
+}
+
+/* SQLite picks an index as it prepares a statement, so each filter has a statement of its own. */
+#define MATCHING(head, filter, tail) head " FROM audit WHERE owner = :owner AND seq > :after" filter tail
+#define DENIED " AND decision = 'deny'"
+#define OF_SANDBOX " AND sandbox = :sandbox"
+#define FOR_EACH_FILTER(head, tail)                                                               \
+        MATCHING(head, "", tail), MATCHING(head, DENIED, tail), MATCHING(head, OF_SANDBOX, tail), \
+                MATCHING(head, OF_SANDBOX DENIED, tail)
+
+static int query_run(Store *store, const char *const *statements, const AuditQuery *query, unsigned number,
+                     json_t **rows, Error *error) {
+        return database_run(store, statements[(query->sandbox ? 2 : 0) + query->denied],
+                            json_pack("{sI sI ss? sI}", "owner", (json_int_t)query->owner, "after",
+                                      (json_int_t)query->after, "sandbox", query->sandbox, "number",
+                                      (json_int_t)number),
+                            rows, error);
 }
 
 int store_audit_list(Store *store, const AuditQuery *query, json_t **rows, Error *error) {
-        return database_run(store,
-                            "SELECT seq, time, sandbox, session, gate, action, target, decision, decider AS \"by\","
-                            "  detail, count, hash FROM audit"
-                            " WHERE owner = :owner AND seq > :after AND seq <= :until"
-                            "  AND (:sandbox IS NULL OR sandbox = :sandbox) AND (NOT :denied OR decision = 'deny')"
-                            " ORDER BY seq LIMIT :limit",
-                            json_pack("{sI sI sI ss? sb si}", "owner", (json_int_t)query->owner, "after",
-                                      (json_int_t)query->after, "until", (json_int_t)query->until, "sandbox",
-                                      query->sandbox, "denied", query->denied, "limit", query->limit),
-                            rows, error);
+        static const char *const statements[] = {
+                FOR_EACH_FILTER("SELECT seq, time, sandbox, session, gate, action, target, decision, decider AS \"by\","
+                                "  detail, count, hash, bytes",
+                                " ORDER BY seq LIMIT :number"),
+        };
+        return query_run(store, statements, query, query->limit, rows, error);
+}
+
+int store_audit_skip_to_last(Store *store, AuditQuery *query, unsigned count, Error *error) {
+        static const char *const statements[] = {
+                FOR_EACH_FILTER("SELECT seq", " ORDER BY seq DESC LIMIT 1 OFFSET :number"),
+        };
+        json_auto_t *rows = NULL;
+        int r = query_run(store, statements, query, count, &rows, error);
+        if (json_array_size(rows) > 0)
+                query->after = json_get_uint(json_array_get(rows, 0), "seq");
+        return r;
 }

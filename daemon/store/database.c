@@ -75,11 +75,13 @@ static json_t *column_read(sqlite3_stmt *statement, int index) {
         }
 }
 
+/* Without `rows`, each is only checked. */
 static int statement_collect(Store *store, sqlite3_stmt *statement, json_t *rows, Error *error) {
         int status;
         while ((status = sqlite3_step(statement)) == SQLITE_ROW) {
-                json_t *row = json_object();
-                json_array_append_new(rows, row);
+                json_auto_t *row = json_object();
+                if (rows)
+                        json_array_append(rows, row);
                 for (int i = 0; i < sqlite3_column_count(statement); i++) {
                         const char *name = sqlite3_column_name(statement, i);
                         if (json_object_set_new(row, name, column_read(statement, i)) < 0) {
@@ -92,7 +94,7 @@ static int statement_collect(Store *store, sqlite3_stmt *statement, json_t *rows
 }
 
 int database_run(Store *store, const char *sql, json_t *values, json_t **rows, Error *error) {
-        json_auto_t *owned = values, *collected = json_array();
+        json_auto_t *owned = values, *collected = rows ? json_array() : NULL;
         sqlite3_stmt *statement = statement_find(store, sql);
         if (!statement)
                 return database_fail(store, error);
@@ -116,7 +118,7 @@ int database_run(Store *store, const char *sql, json_t *values, json_t **rows, E
 }
 
 int database_run_once(Store *store, const char *sql, json_t **rows, Error *error) {
-        json_auto_t *collected = json_array();
+        json_auto_t *collected = rows ? json_array() : NULL;
         sqlite3_stmt *statement = NULL;
         if (sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) != SQLITE_OK)
                 return database_fail(store, error);
@@ -154,7 +156,9 @@ static int database_open(Store *store, const char *disks, Error *error) {
                 return error_system(error, errno, "cannot open %s", store->path);
         close(fd);
 
-        if (sqlite3_open_v2(store->path, &store->database, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
+        /* Tasks take turns with the loop, so no two threads are ever in it at once. */
+        if (sqlite3_open_v2(store->path, &store->database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) !=
+            SQLITE_OK)
                 return database_fail(store, error);
 
         /* Until it is known to be ours and whole, closing must not fold the journal into the file. */
@@ -201,7 +205,7 @@ int store_sync(Store *store, Error *error) {
         /* SQLite holds no lock on the journal, so closing this descriptor drops none. */
         scoped_free char *journal = xasprintf("%s-wal", store->path);
         scoped_fd fd = open(journal, O_RDONLY | O_CLOEXEC);
-        if (fd < 0 ? errno != ENOENT : fsync(fd) < 0)
+        if (fd < 0 ? errno != ENOENT : fdatasync(fd) < 0)
                 return error_system(error, errno, "cannot flush %s", journal);
         return 0;
 }

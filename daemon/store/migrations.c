@@ -90,6 +90,11 @@ static const char *const migrations[] = {
 
         /* See sandboxes.h. */
         "ALTER TABLE sandboxes ADD COLUMN partial BOOLEAN NOT NULL DEFAULT 0;",
+
+        /* One for each filter of the audit log. */
+        "CREATE INDEX audit_of_sandbox ON audit (owner, sandbox, seq);"
+        "CREATE INDEX audit_denied ON audit (owner, seq) WHERE decision = 'deny';"
+        "CREATE INDEX audit_denied_of_sandbox ON audit (owner, sandbox, seq) WHERE decision = 'deny';",
 };
 
 int database_format(Store *store, size_t *format, Error *error) {

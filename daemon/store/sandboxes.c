@@ -73,24 +73,36 @@ int store_grant_list(Store *store, const char *sandbox, json_t **rows, Error *er
                             error);
 }
 
-int store_session_put(Store *store, json_t *row, unsigned keep, Error *error) {
-        json_auto_t *values = must(row);
-        int r = database_run(store,
-                             "REPLACE INTO sessions (sandbox, id, command, tty, root, detached, state, status, started,"
-                             "  ended, agent)"
-                             " VALUES (:sandbox, :id, :command, :tty, :root, :detached, :state, :status, :started,"
-                             "  :ended, :agent)",
-                             json_incref(values), NULL, error);
-        if (r < 0 || !json_get_uint(values, "ended"))
-                return r;
+/* Not REPLACE, which would write the index too. */
+static int session_write(Store *store, json_t *row, Error *error) {
+        return database_run(store,
+                            "INSERT INTO sessions (sandbox, id, command, tty, root, detached, state, status, started,"
+                            "  ended, agent)"
+                            " VALUES (:sandbox, :id, :command, :tty, :root, :detached, :state, :status, :started,"
+                            "  :ended, :agent)"
+                            " ON CONFLICT (sandbox, id) DO UPDATE SET state = :state, status = :status, ended = :ended",
+                            json_incref(row), NULL, error);
+}
 
-        /* The highest id always stays, so that no id is given out twice. */
+/* The highest id always stays, so that no id is given out twice. */
+static int sessions_trim(Store *store, const char *sandbox, unsigned keep, Error *error) {
         return database_run(store,
                             "DELETE FROM sessions WHERE sandbox = :id AND id IN ("
                             "  SELECT id FROM sessions WHERE sandbox = :id AND ended IS NOT NULL"
                             "  ORDER BY ended DESC, id DESC LIMIT -1 OFFSET :keep)"
                             " AND id < (SELECT max(id) FROM sessions WHERE sandbox = :id)",
-                            json_pack("{ss si}", "id", json_get_string(values, "sandbox"), "keep", keep), NULL, error);
+                            json_pack("{ss si}", "id", sandbox, "keep", keep), NULL, error);
+}
+
+int store_session_put(Store *store, json_t *row, unsigned keep, Error *error) {
+        json_auto_t *values = must(row);
+        int r = database_begin(store, error);
+        if (r < 0)
+                return r;
+        r = session_write(store, values, error);
+        if (r == 0 && json_get_uint(values, "ended"))
+                r = sessions_trim(store, json_get_string(values, "sandbox"), keep, error);
+        return database_end(store, r, error);
 }
 
 int store_session_list(Store *store, const char *sandbox, json_t **rows, Error *error) {

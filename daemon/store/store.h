@@ -34,7 +34,8 @@ int store_grant_put(Store *store, json_t *row, Error *error);
 int store_grant_delete(Store *store, const char *id, Error *error);
 int store_grant_list(Store *store, const char *sandbox, json_t **rows, Error *error);
 
-/* Also forgets all but the newest `keep` ended sessions of that sandbox. */
+/* Of a stored session, only the state, the status and the end change. Also forgets all but the newest `keep` ended
+ * sessions of that sandbox. */
 int store_session_put(Store *store, json_t *row, unsigned keep, Error *error);
 int store_session_list(Store *store, const char *sandbox, json_t **rows, Error *error);
 
@@ -55,17 +56,23 @@ typedef struct AuditHead {
         char pruned_hash[AUDIT_HASH_SIZE];
         uint64_t last_seq;
         char last_hash[AUDIT_HASH_SIZE];
+        uint64_t bytes; /* of the rows between them */
 } AuditHead;
 
 typedef struct AuditQuery {
         uid_t owner;
-        uint64_t after, until; /* after < seq <= until */
-        const char *sandbox;   /* NULL for all */
+        uint64_t after;      /* only rows with a greater seq */
+        const char *sandbox; /* NULL for all */
         bool denied;
         unsigned limit;
 } AuditQuery;
 
 int store_audit_head(Store *store, uid_t owner, AuditHead *head, Error *error);
-/* Appends the row, moves the head, and prunes old rows beyond `max_bytes`, in one transaction. */
-int store_audit_append(Store *store, uid_t owner, json_t *row, uint64_t max_bytes, Error *error);
+/* Appends the row to the chain whose present head is `before`, moves the head, and prunes old rows beyond `max_bytes`,
+ * in one transaction. */
+int store_audit_append(Store *store, uid_t owner, const AuditHead *before, json_t *row, uint64_t max_bytes,
+                       Error *error);
+/* Oldest first. Each row also has `bytes`, its size as JSON. The time taken depends only on how many are found. */
 int store_audit_list(Store *store, const AuditQuery *query, json_t **rows, Error *error);
+/* Raises query->after so that at most `count` rows match. */
+int store_audit_skip_to_last(Store *store, AuditQuery *query, unsigned count, Error *error);

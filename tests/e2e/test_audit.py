@@ -38,6 +38,9 @@ def test_each_decision_is_a_row_that_outlasts_its_sandbox(make_daemon):
         (5, "lifecycle", "remove", "box", "allow", "user"),
     ]
     assert [row["seq"] for row in alice.json("log", "--denied")] == [3, 4]
+    for words, shown in (["2"], [4, 5]), (["9", "box"], [1, 2, 3, 4, 5]), (["1", "box", "--denied"], [4]):
+        assert [row["seq"] for row in alice.json("log", "--last", *words)] == shown
+    assert "from 1 to 1000" in alice.ctl("log", "--last", "0", check=False).stderr
 
 
 @pytest.mark.parametrize("statements, row", [
@@ -121,6 +124,7 @@ def test_the_log_is_bounded_for_each_user_and_still_verifies_after_pruning(make_
     assert [row["seq"] for row in alice.json("log")] == list(range(first, 402))
     assert f"Rows 1 to {first - 1} are gone" in alice.ctl("log").stderr
     assert f"Rows 1 to {first - 1} are gone" in alice.ctl("log", "--verify").stdout
+    assert [row["seq"] for row in alice.json("log", "--last", "1000")] == list(range(first, 402))
     assert len(bob.json("log")) == 5 and bob.ctl("log").stderr == ""
 
     tamper(daemon, f"DELETE FROM audit WHERE seq = {first}")

@@ -87,12 +87,18 @@ static void only_the_oldest_ended_sessions_are_forgotten(void **state) {
         assert_int_equal(json_get_uint(json_array_get(rows, 1), "id"), 4);
 }
 
+static int append(uid_t owner, json_t *row, uint64_t max_bytes) {
+        AuditHead head;
+        int r = store_audit_head(store, owner, &head, &error);
+        return r < 0 ? r : store_audit_append(store, owner, &head, row, max_bytes, &error);
+}
+
 static void the_audit_log_is_pruned_for_each_owner_alone(void **state) {
         for (int i = 0; i < 101; i++) {
                 json_auto_t *row = json_pack("{si si ss ss ss ss ss ss si so}", "seq", i ? i : 1, "time", 1, "gate",
                                              "g", "action", "a", "target", "t", "decision", "allow", "by", "b",
                                              "detail", "", "count", 1, "hash", json_sprintf("h%d", i));
-                assert_int_equal(store_audit_append(store, i ? 7 : 8, row, 1000, &error), 0);
+                assert_int_equal(append(i ? 7 : 8, row, 1000), 0);
         }
 
         AuditHead head;
@@ -100,12 +106,47 @@ static void the_audit_log_is_pruned_for_each_owner_alone(void **state) {
         assert_int_equal(head.last_seq, 100);
         assert_in_range(head.pruned_seq, 90, 95);
         assert_int_equal(strtoul(head.pruned_hash + 1, NULL, 10), head.pruned_seq);
-        assert_int_equal(
-                store_audit_list(store, &(AuditQuery){ .owner = 7, .until = 200, .limit = 200 }, &rows, &error), 0);
+        assert_int_equal(store_audit_list(store, &(AuditQuery){ .owner = 7, .limit = 200 }, &rows, &error), 0);
         assert_int_equal(json_array_size(rows), 100 - head.pruned_seq);
 
         assert_int_equal(store_audit_head(store, 8, &head, &error), 0);
         assert_int_equal(head.pruned_seq, 0);
+}
+
+static int count_step(void *steps) {
+        ++*(unsigned *)steps;
+        return 0;
+}
+
+/* Of the 1,000 rows, the first ten are the only ones that match all of a filter, and the others match half of it. */
+static void no_filter_of_the_audit_log_reads_rows_that_it_leaves_out(void **state) {
+        static const struct {
+                const char *sandbox;
+                bool denied;
+        } filters[] = { { "rare", false }, { NULL, true }, { "rare", true } };
+
+        for (uid_t owner = 0; owner < N_ELEMENTS(filters); owner++) {
+                AuditQuery query = { owner, 0, filters[owner].sandbox, filters[owner].denied, 100 };
+                for (int seq = 1; seq <= 1000; seq++) {
+                        bool half = query.sandbox && query.denied;
+                        json_auto_t *row = json_pack("{si si ss ss ss ss ss ss ss si ss}", "seq", seq, "time", 1,
+                                                     "sandbox", seq <= 10 || (half && seq % 2) ? "rare" : "busy",
+                                                     "gate", "g", "action", "a", "target", "t", "decision",
+                                                     seq <= 10 || (half && seq % 2 == 0) ? "deny" : "allow", "by", "b",
+                                                     "detail", "", "count", 1, "hash", "h");
+                        assert_int_equal(append(owner, row, UINT64_MAX), 0);
+                }
+
+                static unsigned steps;
+                steps = 0;
+                sqlite3_progress_handler(store->database, 1, count_step, &steps);
+                assert_int_equal(store_audit_skip_to_last(store, &query, 3, &error), 0);
+                assert_int_equal(store_audit_list(store, &query, &rows, &error), 0);
+                assert_int_equal(json_array_size(rows), 3);
+                assert_int_equal(json_get_uint(json_array_get(rows, 0), "seq"), 8);
+                assert_in_range(steps, 1, 300);
+                json_decref(ptr_move(&rows));
+        }
 }
 
 static void a_migration_that_fails_leaves_the_old_format(void **state) {
@@ -153,6 +194,7 @@ int main(void) {
                 TEST(changing_a_sandbox_keeps_its_rows_and_deleting_it_does_not),
                 TEST(only_the_oldest_ended_sessions_are_forgotten),
                 TEST(the_audit_log_is_pruned_for_each_owner_alone),
+                TEST(no_filter_of_the_audit_log_reads_rows_that_it_leaves_out),
                 TEST(a_migration_that_fails_leaves_the_old_format),
                 TEST(a_newer_format_is_refused),
                 TEST(a_damaged_file_is_reported_and_left_alone),
