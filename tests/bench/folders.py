@@ -1,85 +1,98 @@
-"""What the guard costs on small files, beside the plain share. Start it with tests/run --bench.
+"""Small files: a guarded workspace beside a plain one, and a --local folder beside the guest's own disk.
 
-Two sandboxes differ only in the guard. In its workspace, a git repository, each unpacks an archive, searches it and
-deletes it. They take turns, so that both meet the same load. Optional arguments: the numbers of files and rounds.
+Each place is a git repository in a sandbox of its own, and its last commit has the files of an archive. A pass unpacks
+the archive there, searches the files, runs `git status` and deletes them.
 """
 import io
 import os
 import random
-import statistics
-import sys
 import tarfile
 
-from figures import conditions, show
-from harness import Box, Daemon
+from figures import Row, running_daemon, take_turns
+from harness import Box
 
-TARGET = 1.35
 FILES_A_FOLDER = 20
-STEPS = ["unpack", "search", "delete"]
-# The pause lets the guest's cache of names run out, so that no step is spared its lookups by being quick.
-WORKLOAD = """set -e
-    timed() { sleep 1.1; start=$EPOCHREALTIME; "$@" > ~/output; echo $start $EPOCHREALTIME; }
-    timed tar xf ~/tree.tar
-    timed grep -rl needle tree; wc -l < ~/output >&2
-    timed rm -r tree"""
+FOLDERS_A_PACKAGE = 5
+STEPS = ["unpack", "search", "`git status`", "delete"]
+# The pause lets the guest's cache of names run out, so that no step is spared its lookups by being quick. The index
+# knows other inodes than the unpacked ones: by size and time alone git finds it fresh, as in a tree that is worked in.
+PASS = """set -e; cd {folder}; sync
+    timed() {{ sleep 1.1; start=$EPOCHREALTIME; "$@" > ~/output; echo $start $EPOCHREALTIME $(wc -l < ~/output); }}
+    timed tar xf ~/tree.tar {part}
+    timed grep -rl needle tree
+    timed git -c core.checkStat=minimal -c core.trustCtime=false status --porcelain {part}
+    timed rm -r tree
+    test "$(ls -A)" = .git"""
 
 
 def archive(files):
     chance, result = random.Random(1), io.BytesIO()
     with tarfile.open(fileobj=result, mode="w") as tar:
         for number in range(files):
-            folder = number // FILES_A_FOLDER
+            package, folder = divmod(number // FILES_A_FOLDER, FOLDERS_A_PACKAGE)
             content = chance.randbytes(chance.randrange(50, 2000)).hex().encode() + b"\nneedle\n"
-            member = tarfile.TarInfo(f"tree/package{folder // 5}/lib{folder % 5}/file{number}.js")
-            member.size = len(content)
+            member = tarfile.TarInfo(f"tree/package{package}/lib{folder}/file{number}.js")
+            member.size, member.mtime = len(content), 1_700_000_000
             tar.addfile(member, io.BytesIO(content))
     return result.getvalue()
 
 
-def prepare(user, option, files):
-    workspace = user.mkdir()
-    user.run(["git", "init", "-q"], cwd=workspace)
-    box = Box(user, "-w", workspace, option)
-    box.sh("cat > ~/tree.tar", input=archive(files))
-    return box
+def repository(user, tree, files):
+    """An archive of a .git folder that tracks the tree."""
+    folder = user.mkdir()
+    user.run(["sh", "-ec", """tar x; git init -q; git config core.compression 0; git config gc.auto 0; git add .
+        git -c user.name=A -c user.email=a@example.test commit -qm tree; git repack -adq --window=0"""],
+             cwd=folder, input=tree)
+    assert len(user.run(["git", "ls-files"], cwd=folder).stdout.splitlines()) == files
+    return user.run(["tar", "c", ".git"], cwd=folder, input=b"").stdout
 
 
-def work(box, files):
-    """The seconds of each step, by the guest's clock."""
-    result = box.sh(WORKLOAD)
-    assert int(result.stderr) == files and os.listdir(box.workspace) == [".git"]
-    return [float(end) - float(start) for start, end in map(str.split, result.stdout.splitlines())]
+class Place:
+    """`folder` is on a disk of the guest's. Without one, the place is the workspace."""
+
+    def __init__(self, user, tree, git, files, *settings, folder=None):
+        workspace = user.mkdir()
+        if not folder:
+            user.run(["tar", "x"], cwd=workspace, input=git)
+        self.box = Box(user, "-w", workspace, *settings)
+        self.box.sh("cat > ~/tree.tar", input=tree)
+        self.folder = folder or workspace
+        if folder:
+            self.box.sh(f"cd {workspace}; mkdir {folder} && tar x -C {folder} && "
+                        f"test $(stat -c %d {folder}) = $(stat -c %d ~)", input=git)
+        self.files, self.warm = files, False
+
+    def __call__(self):
+        """The seconds of each step, by the guest's clock. The first pass, which warms up, takes one package only."""
+        part = "tree" if self.warm else "tree/package0"
+        files = self.files if self.warm else min(self.files, FILES_A_FOLDER * FOLDERS_A_PACKAGE)
+        self.warm = True
+        script = f"cd {self.box.workspace}; " + PASS.format(folder=self.folder, part=part)
+        steps = [line.split() for line in self.box.sh(script).stdout.splitlines()]
+        assert [int(lines) for _, _, lines in steps] == [0, files, 0, 0], steps
+        return [float(end) - float(start) for start, end, _ in steps]
 
 
-def measure(daemon, files, rounds):
-    boxes = [prepare(daemon.user("alice"), option, files) for option in ("--guard", "--no-guard")]
-    assert len(daemon.processes("sbx-guard")) == 1
-    times = {box: [] for box in boxes}
-    for number in range(1 + rounds):
-        for box in boxes[::-1 if number % 2 else 1]:
-            times[box].append(work(box, files))
-    return [samples[1:] for samples in times.values()]  # the first round warms up
+def compare(what, ours, beside, theirs, at_most, rounds):
+    mine, others = take_turns(rounds, ours, theirs)
+    yield Row(what, "s", list(map(sum, mine)), beside, list(map(sum, others)), at_most=at_most)
+    for step, one, other in zip(STEPS, zip(*mine), zip(*others), strict=True):
+        yield Row(f"… {step} alone", "s", list(one), beside, list(other))
 
 
-def main(files=3000, rounds=7):
-    daemon = Daemon()
-    try:
-        daemon.start()
-        load = os.getloadavg()[0]
-        guarded, plain = measure(daemon, files, rounds)
-        print(f"{conditions(daemon, load)}, {rounds} rounds of {files} files")
-    finally:
-        daemon.destroy()
-
-    show("guarded, s", list(map(sum, guarded)), 2)
-    show("plain, s", list(map(sum, plain)), 2)
-    for index, step in enumerate(STEPS):
-        show(f"ratio to {step}", [one[index] / other[index] for one, other in zip(guarded, plain)], 2)
-    ratios = [sum(one) / sum(other) for one, other in zip(guarded, plain)]
-    show("ratio in each round", ratios, 2)
-    if statistics.median(ratios) > TARGET:
-        sys.exit(f"That is above the target of {TARGET}.")
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+def measure(files=20000, rounds=3, shared=True, local=True):
+    with running_daemon() as daemon:
+        alice, tree = daemon.user("alice"), archive(files)
+        common = alice, tree, repository(alice, tree, files), files
+        if shared:
+            guarded, plain = Place(*common, "--guard"), Place(*common, "--no-guard")
+            assert len(daemon.processes("sbx-guard")) == 1
+            yield from compare(f"Unpack, search, `git status` and delete {files:,} small files, guarded", guarded,
+                               "plain virtiofsd", plain, 1.25, rounds)
+            guarded.box.remove()
+            plain.box.remove()
+        if local:
+            # Without the setting, a sandbox's sessions have no watcher of local folders to pay for.
+            covered, own = Place(*common, "--local", "work", folder="work"), Place(*common, folder="~/work")
+            yield from compare("The same in a `--local` folder", covered, "the guest's own disk", own, 1.05, rounds)
+            assert os.listdir(covered.box.workspace / "work") == []
