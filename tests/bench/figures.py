@@ -35,7 +35,7 @@ class Row:
                (self.at_least is not None and median < self.at_least)
 
     def __str__(self):
-        target = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}" if self.at_least else ""
+        target = f"≥ {self.at_least:g}" if self.at_least else "" if self.at_most is None else f"≤ {self.at_most:g}"
         cells = [self.what, spread(self.ours, self.unit), self.beside, self.theirs and spread(self.theirs, self.unit),
                  self.theirs and spread(self.judged), target + (", **missed**" if self.missed else "")]
         return "| " + " | ".join(cell or "" for cell in cells) + " |"
