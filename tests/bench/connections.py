@@ -21,6 +21,7 @@ http_access allow CONNECT tls allowed
 http_access deny all
 access_log stdio:{folder}/access.log buffer-size=64KB
 cache deny all
+client_db off
 cache_mem 0
 cache_log /dev/null
 pid_filename none

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from harness import SYSTEM_PATH, run, wait_for
 
-# Where the other proxies listen.
-PROXY_ADDRESS = "198.18.0.9"
+# The two ends of the veth to the other proxies.
+PROXY_ADDRESS, CLIENT_ADDRESS = "198.18.0.9", "198.18.0.10"
 ORIGIN_NAME, ORIGIN_ADDRESS = "origin.bench.test", "127.2.0.1"
 
 
@@ -63,7 +63,8 @@ class Stand(contextlib.ExitStack):
             self.folder.chmod(0o777)  # squid and nginx give up root
             hosts = Path("/etc/hosts")
             stack.callback(hosts.write_text, hosts.read_text())
-            hosts.write_text(f"{hosts.read_text()}{ORIGIN_ADDRESS} {ORIGIN_NAME}\n")
+            # squid looks up each client's name, and would slow down under queries that nobody answers.
+            hosts.write_text(f"{hosts.read_text()}{ORIGIN_ADDRESS} {ORIGIN_NAME}\n{CLIENT_ADDRESS} client.bench.test\n")
             run(["ip", "netns", "add", "stand"])
             stack.callback(run, ["ip", "netns", "delete", "stand"])
             ip("link add name stand type veth peer name proxies netns stand",
@@ -74,7 +75,7 @@ class Stand(contextlib.ExitStack):
                    "address add 198.18.0.5/30 dev stand", "link set stand up")
             with inside("/run/netns/stand"):
                 ip("address add 198.18.0.6/30 dev gate", "link set gate up", "route add 198.19.0.0/16 via 198.18.0.5",
-                   "address add 198.18.0.10/30 dev proxies", "link set proxies up")
+                   f"address add {CLIENT_ADDRESS}/30 dev proxies", "link set proxies up")
             self.push(stack.pop_all())
         return self
 
