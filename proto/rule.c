@@ -125,6 +125,48 @@ RuleVerdict rules_judge(const json_t *rules, const char *host, uint16_t port) {
         return verdict;
 }
 
+json_t *rules_index(const json_t *rules) {
+        json_t *index = must(json_object());
+        for (size_t i = 0; i < json_array_size(rules); i++) {
+                const char *pattern = json_get_string(json_array_get(rules, i), "host");
+                if (!pattern)
+                        continue;
+                if (!json_object_get(index, pattern))
+                        json_object_set_new(index, pattern, json_array());
+                json_array_append_new(json_object_get(index, pattern), json_integer((json_int_t)i));
+        }
+        return index;
+}
+
+/* Both lists ascend. */
+static void places_merge(json_t *places, const json_t *more) {
+        for (size_t i = 0, at = 0; i < json_array_size(more); i++) {
+                json_t *place = json_array_get(more, i);
+                while (at < json_array_size(places) &&
+                       json_integer_value(json_array_get(places, at)) < json_integer_value(place))
+                        at++;
+                json_array_insert(places, at, place);
+        }
+}
+
+json_t *rules_for_host(const json_t *rules, const json_t *index, const char *host) {
+        json_auto_t *places = must(json_array());
+        places_merge(places, json_object_get(index, host));
+        for (const char *dot = strchr(host, '.'); dot; dot = strchr(dot + 1, '.')) {
+                char wildcard[HOST_SIZE] = "*";
+                strncat(wildcard, dot, sizeof(wildcard) - sizeof("*"));
+                places_merge(places, json_object_get(index, wildcard));
+        }
+
+        json_t *found = must(json_array());
+        for (size_t i = 0; i < json_array_size(places); i++) {
+                json_t *rule = json_array_get(rules, (size_t)json_integer_value(json_array_get(places, i)));
+                if (rule_has_host(rule, host))
+                        json_array_append(found, rule);
+        }
+        return found;
+}
+
 const json_t *rules_denying(const json_t *deny, const char *host, uint16_t port) {
         for (size_t i = 0; i < json_array_size(deny); i++) {
                 const json_t *rule = json_array_get(deny, i);

@@ -38,5 +38,9 @@ typedef struct RuleVerdict {
 } RuleVerdict;
 
 RuleVerdict rules_judge(const json_t *rules, const char *host, uint16_t port);
+/* For a long list: the places of its rules, by their host patterns. */
+json_t *rules_index(const json_t *rules);
+/* A new list of the rules that match the host on some port, in their order. They judge it as the whole list does. */
+json_t *rules_for_host(const json_t *rules, const json_t *index, const char *host);
 /* The matching entry of the administrator's list, or NULL. There, no port means every port. */
 const json_t *rules_denying(const json_t *deny, const char *host, uint16_t port);

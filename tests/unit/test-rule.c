@@ -153,6 +153,25 @@ static void missing_or_broken_rules_allow_nothing(void **state) {
         assert_null(rules_judge(NULL, "a.test", 443).rule);
 }
 
+static void the_index_finds_what_a_search_does_in_the_same_order(void **state) {
+        static const char *const patterns[] = { "*.b.test", "a.b.test", "*.test", "b.test",   "*.b.test",
+                                                "*.1",      "10.0.0.1", "::1",    "a.b.test", "*.internal" };
+        static const char *const hosts[] = { "a.b.test", "c.a.b.test", "b.test", "ab.test",
+                                             "test",     "10.0.0.1",   "::1",    HOST_LOOPBACK_NAME };
+        rules = json_pack("[n {}]");
+        for (size_t i = 0; i < N_ELEMENTS(patterns); i++)
+                json_array_append_new(rules, json_pack("{ss si}", "host", patterns[i], "port", (int)i));
+        json_auto_t *index = rules_index(rules);
+        for (size_t i = 0; i < N_ELEMENTS(hosts); i++) {
+                json_auto_t *found = rules_for_host(rules, index, hosts[i]), *searched = json_array();
+                for (size_t j = 0; j < N_ELEMENTS(patterns); j++)
+                        if (host_matches(patterns[j], hosts[i]))
+                                json_array_append(searched, json_array_get(rules, 2 + j));
+                if (!json_equal(found, searched))
+                        fail_msg("the index is wrong about %s", hosts[i]);
+        }
+}
+
 int main(void) {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test_teardown(a_rule_has_one_spelling, tear_down),
@@ -164,6 +183,7 @@ int main(void) {
                 cmocka_unit_test_teardown(no_port_allows_the_webs_two_and_denies_all, tear_down),
                 cmocka_unit_test_teardown(a_narrowed_rule_outweighs_a_whole_one_and_lan_adds_up, tear_down),
                 cmocka_unit_test_teardown(missing_or_broken_rules_allow_nothing, tear_down),
+                cmocka_unit_test_teardown(the_index_finds_what_a_search_does_in_the_same_order, tear_down),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -240,7 +240,8 @@ ExchangeVerdict exchange_request(Exchange *exchange, Head *request, struct evbuf
         Error error;
         Binding binding;
         binding_init(&binding, policy ? policy->secrets : NULL, site->host, site->port);
-        int r = policy && !policy->offline ? narrow_check(policy->rules, site->host, site->port, request, &error)
+        json_auto_t *rules = policy ? policy_rules_for(policy, site->host) : NULL;
+        int r = policy && !policy->offline ? narrow_check(rules, site->host, site->port, request, &error)
                                            : error_set(&error, ENETDOWN, NULL, "this sandbox is offline");
         if (r == 0 && binding.count == 0) {
                 held_release(exchange);

@@ -22,20 +22,28 @@ Policy *policy_new(const Policy *decoded, json_t *source) {
         Policy *policy = xnew(Policy);
         *policy = *decoded;
         policy->source = json_incref(source);
+        policy->index = rules_index(policy->rules);
         return policy;
 }
 
 void policy_free(Policy *policy) {
-        if (policy)
-                json_decref(policy->source);
+        if (!policy)
+                return;
+        json_decref(policy->source);
+        json_decref(policy->index);
         free(policy);
+}
+
+static RuleVerdict judge(const Policy *policy, const char *host, uint16_t port) {
+        json_auto_t *rules = policy_rules_for(policy, host);
+        return rules_judge(rules, host, port);
 }
 
 bool policy_needs_inspection(const Policy *policy, const char *host, uint16_t port) {
         for (size_t i = 0; i < json_array_size(policy->secrets); i++)
                 if (rules_judge(json_object_get(json_array_get(policy->secrets, i), "hosts"), host, port).rule)
                         return true;
-        return rules_judge(policy->rules, host, port).narrowed;
+        return judge(policy, host, port).narrowed;
 }
 
 const char *policy_objection(const Policy *policy, const char *host, uint16_t port, Passage passage) {
@@ -48,7 +56,7 @@ const char *policy_objection(const Policy *policy, const char *host, uint16_t po
         if (passage.once)
                 return NULL;
 
-        RuleVerdict verdict = rules_judge(policy->rules, host, port);
+        RuleVerdict verdict = judge(policy, host, port);
         if (!verdict.rule)
                 return "no rule allows it any more";
         if (passage.private && !verdict.lan)
@@ -59,10 +67,6 @@ const char *policy_objection(const Policy *policy, const char *host, uint16_t po
 }
 
 bool policy_names_host(const Policy *policy, const char *host) {
-        for (size_t i = 0; policy && i < json_array_size(policy->rules); i++) {
-                const char *pattern = json_get_string(json_array_get(policy->rules, i), "host");
-                if (pattern && host_matches(pattern, host))
-                        return true;
-        }
-        return false;
+        json_auto_t *rules = policy ? policy_rules_for(policy, host) : NULL;
+        return json_array_size(rules) > 0;
 }

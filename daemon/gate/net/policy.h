@@ -16,6 +16,7 @@ typedef struct Policy {
         json_t *secrets; /* [{name, kind, placeholder, hosts: [{host, port}], issued_tokens}] */
         PolicyCa ca;
         const char *trust;
+        json_t *index; /* of `rules`, and not part of `source` */
 } Policy;
 
 /* What sbxd said when it connected, and what the gate then did. */
@@ -30,6 +31,11 @@ extern const RpcField policy_fields[];
 /* `decoded` came from `source`, by policy_fields. */
 Policy *policy_new(const Policy *decoded, json_t *source);
 void policy_free(Policy *policy);
+
+/* A new list of the rules that match the host, on any port. */
+static inline json_t *policy_rules_for(const Policy *policy, const char *host) {
+        return rules_for_host(policy->rules, policy->index, host);
+}
 
 /* Whether the host has a secret, or a rule with methods or paths. */
 bool policy_needs_inspection(const Policy *policy, const char *host, uint16_t port);
