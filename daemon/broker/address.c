@@ -1,7 +1,6 @@
 #include "daemon/broker/address.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -145,20 +144,4 @@ AddressClass address_classify(const Address *address, const Address *own, size_t
         AddressClass outside = classify_as_written(address, own, n_own);
         AddressClass inside = address_embedded(address, &inner) ? classify_as_written(&inner, own, n_own) : outside;
         return MAX(outside, inside);
-}
-
-int addresses_of_host(Address **own, size_t *n_own, Error *error) {
-        struct ifaddrs *list;
-        if (getifaddrs(&list) < 0)
-                return error_system(error, errno, "cannot list this host's addresses");
-
-        size_t count = 0;
-        for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
-                count++;
-        *own = xcalloc(count + 1, sizeof(Address));
-        *n_own = 0;
-        for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
-                *n_own += address_from_socket(entry->ifa_addr, *own + *n_own);
-        freeifaddrs(list);
-        return 0;
 }

@@ -1,4 +1,4 @@
-/* Which addresses a sandbox may reach. Pure, except for addresses_of_host(). */
+/* Which addresses a sandbox may reach. */
 #pragma once
 
 #include <netinet/in.h>
@@ -31,5 +31,3 @@ bool address_is_in(const Address *address, const char *range);
 bool address_embedded(const Address *address, Address *inner);
 
 AddressClass address_classify(const Address *address, const Address *own, size_t n_own);
-/* Those of this host's interfaces, at this moment. */
-int addresses_of_host(Address **own, size_t *n_own, Error *error);

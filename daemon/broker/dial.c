@@ -1,6 +1,7 @@
 #include "daemon/broker/dial.h"
 
 #include "daemon/broker/connect.h"
+#include "daemon/broker/interfaces.h"
 #include "daemon/broker/tunnel.h"
 #include "proto/rule.h"
 
@@ -19,8 +20,7 @@ int dial_judge(const Dial *dial, const Address *address, const Address *own, siz
         return (int)class;
 }
 
-/* Leaves in the list what may be dialled. Returns the highest class in it. */
-static int list_filter(Dial *dial, AddressList *list, AddressList *lan_list, Error *error) {
+int dial_filter(Dial *dial, AddressList *list, AddressList *lan_list, Error *error) {
         scoped_free Address *own = NULL;
         size_t n_own = 0, kept = 0;
         int r = addresses_of_host(&own, &n_own, error), highest = ADDRESS_PUBLIC;
@@ -48,19 +48,23 @@ static int list_filter(Dial *dial, AddressList *list, AddressList *lan_list, Err
         return error_set(error, EPERM, NULL, "%s has the private address %s", dial->host, dial->address.text);
 }
 
+void dial_note_winner(Dial *dial, const AddressList *lan_list, const Address *winner) {
+        dial->address = address_format(winner);
+        for (size_t i = 0; i < lan_list->count; i++)
+                dial->private |= IN6_ARE_ADDR_EQUAL(&lan_list->items[i], winner);
+}
+
 static int dial_direct(const Job *job, Dial *dial, Error *error) {
         AddressList list, lan_list = { 0 };
         dial->hop = HOP_RESOLVER;
         int r = resolve(dial->host, &list, error);
-        if (r < 0 || (r = list_filter(dial, &list, &lan_list, error)) < 0)
+        if (r < 0 || (r = dial_filter(dial, &list, &lan_list, error)) < 0)
                 return r;
 
         Address winner = list.items[0];
         dial->hop = HOP_ORIGIN;
         r = connect_any(job, &list, dial->port, &winner, error);
-        dial->address = address_format(&winner);
-        for (size_t i = 0; i < lan_list.count; i++)
-                dial->private |= IN6_ARE_ADDR_EQUAL(&lan_list.items[i], &winner);
+        dial_note_winner(dial, &lan_list, &winner);
         return r;
 }
 
@@ -77,7 +81,7 @@ int dial_choose_proxy(Dial *dial, Error *error) {
         AddressList list = { .count = 1 }, lan_list = { 0 };
         if (!address_parse(dial->host, &list.items[0]))
                 return true;
-        int class = list_filter(dial, &list, &lan_list, error);
+        int class = dial_filter(dial, &list, &lan_list, error);
         if (class < 0)
                 return class;
         dial->private = class != ADDRESS_PUBLIC;

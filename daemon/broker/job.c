@@ -39,21 +39,31 @@ typedef struct Thread {
 static LIST_HEAD(, Running) all;
 static size_t n_running;
 static int finished[2];
-static atomic_uint n_threads;
+static atomic_uint n_reserved;
+
+int work_reserve(Error *error) {
+        if (++n_reserved <= LIMIT_BROKER_JOBS)
+                return 0;
+        n_reserved--;
+        return error_set(error, EDQUOT, NULL, "this user already has %d dials, commands and relayed connections",
+                         LIMIT_BROKER_JOBS);
+}
+
+void work_release(void) {
+        n_reserved--;
+}
 
 static void *thread_main(void *argument) {
         scoped_free Thread *thread = argument;
         thread->run(thread->argument);
-        n_threads--;
+        work_release();
         return NULL;
 }
 
 int thread_start(void (*run)(void *argument), void *argument, Error *error) {
-        if (++n_threads > LIMIT_BROKER_JOBS) {
-                n_threads--;
-                return error_set(error, EDQUOT, NULL,
-                                 "this user already has %d dials, commands and relayed connections", LIMIT_BROKER_JOBS);
-        }
+        int r = work_reserve(error);
+        if (r < 0)
+                return r;
 
         Thread *thread = xnew(Thread);
         *thread = (Thread){ run, argument };
@@ -62,11 +72,11 @@ int thread_start(void (*run)(void *argument), void *argument, Error *error) {
         pthread_attr_setstacksize(&attributes, STACK_BYTES);
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
         pthread_t id;
-        int r = pthread_create(&id, &attributes, thread_main, thread);
+        r = pthread_create(&id, &attributes, thread_main, thread);
         pthread_attr_destroy(&attributes);
         if (r == 0)
                 return 0;
-        n_threads--;
+        work_release();
         free(thread);
         return error_system(error, r, "sbx-broker cannot start a thread");
 }

@@ -25,7 +25,10 @@ void job_notify(Job *job, const char *method, json_t *params);
 size_t jobs_running(void);
 void jobs_cancel(void);
 
-/* Starts a thread that counts against LIMIT_BROKER_JOBS. */
+/* Takes one of LIMIT_BROKER_JOBS places, and gives it back. */
+int work_reserve(Error *error);
+void work_release(void);
+/* Starts a thread that holds one. */
 int thread_start(void (*run)(void *argument), void *argument, Error *error);
 
 void job_allow_seconds(Job *job, unsigned seconds);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/broker/confine.h"
+#include "daemon/broker/dial-call.h"
 #include "daemon/broker/job.h"
 #include "daemon/broker/mcp/instance.h"
 #include "daemon/broker/mcp/methods.h"
@@ -110,6 +111,7 @@ static int prepare(char **argv, Error *error) {
         event_add(must(evsignal_new(self.base, SIGTERM, on_terminate, NULL)), NULL);
         after(HELLO_WAIT_MS, on_hello_overdue);
         after(SWEEP_MS, on_sweep);
+        dials_open(self.base);
         return jobs_open(self.base, error);
 }
 

@@ -3,12 +3,15 @@ broker_sources = files(
         'check.c',
         'command.c',
         'connect.c',
+        'dial-call.c',
         'dial.c',
         'forward.c',
+        'interfaces.c',
         'job.c',
         'oauth.c',
         'program.c',
         'relay.c',
+        'resolve.c',
         'route.c',
         'trace.c',
         'transfer.c',
@@ -30,4 +33,4 @@ executable('sbx-broker', 'confine.c', 'main.c', 'methods.c',
            install: true,
            install_dir: helper_dir)
 
-unit_tests += [['broker', [broker]], ['broker-mcp', [broker]], ['broker-work', [broker]]]
+unit_tests += [['broker', [broker]], ['broker-dial', [broker]], ['broker-mcp', [broker]], ['broker-work', [broker]]]

@@ -2,7 +2,7 @@
 
 #include "daemon/broker/check.h"
 #include "daemon/broker/command.h"
-#include "daemon/broker/dial.h"
+#include "daemon/broker/dial-call.h"
 #include "daemon/broker/oauth.h"
 #include "daemon/broker/trace.h"
 #include "proto/broker.h"
@@ -13,7 +13,6 @@ typedef struct Order {
         Route route;
         const char *host;
         uint64_t port;
-        bool lan;
         const char *command;
         OAuth oauth;
 } Order;
@@ -30,31 +29,6 @@ static int hello(RpcCall *call, const void *params, json_t **result, Error *erro
         *(bool *)rpc_call_userdata(call) = true;
         *result = json_pack("{si}", "version", BROKER_PROTOCOL_VERSION);
         return 0;
-}
-
-static const RpcField dial_fields[] = {
-        { "host", RPC_STRING, RPC_REQUIRED, offsetof(Order, host), "A name or an address." },
-        { "port", RPC_UINT, RPC_REQUIRED, offsetof(Order, port), "Its port.", 1, UINT16_MAX },
-        { "lan", RPC_BOOL, RPC_REQUIRED, offsetof(Order, lan), "Whether it may be private." },
-        ROUTE_FIELD,
-        { 0 },
-};
-
-static int dial_work(Job *job, const void *params, json_t **result, Error *error) {
-        const Order *order = params;
-        Dial dial = { order->host, (uint16_t)order->port, order->lan, &order->route };
-        job_allow_seconds(job, LIMIT_DIAL_SECONDS);
-        int fd = dial_run(job, &dial, error);
-        if (fd < 0 && fd != -EPERM)
-                return fd;
-        job->answer_fd = MAX(fd, -1);
-        *result = json_pack("{sb sb ss}", "needs_lan", fd < 0, "private", dial.private || fd < 0, "address",
-                            dial.address.text);
-        return 0;
-}
-
-static int dial(RpcCall *call, const void *params, json_t **result, Error *error) {
-        return job_start(call, params, dial_work, error);
 }
 
 static const RpcField command_fields[] = {
@@ -112,7 +86,7 @@ static int check(RpcCall *call, const void *params, json_t **result, Error *erro
 
 const RpcMethod broker_methods[] = {
         { "broker.hello", hello, hello_fields, sizeof(Order) },
-        { "dial", dial, dial_fields, sizeof(Order) },
+        { "dial", dial_call, dial_fields, sizeof(DialOrder) },
         { "command.run", command, command_fields, sizeof(Order) },
         { "oauth.refresh", refresh, refresh_fields, sizeof(Order) },
         { "path.trace", trace_paths, trace_fields, sizeof(TraceOrder) },

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dialling import fetch, hops, last_denial, reload, statuses
-from harness import CLIENTS_CONFIG, RpcError, wait_for
+from harness import CLIENTS_CONFIG, RpcError, run, wait_for
 from origins import Authority
 
 
@@ -58,6 +58,19 @@ def test_a_private_address_needs_lan(netbox, netuser, origins):
 
     netbox.allow(origin.name)
     assert fetch(netbox, origin.url) == "hello\n"
+
+
+def test_an_address_that_the_host_has_just_gained_needs_lan(netbox, netuser, origins, names, site):
+    assert fetch(netbox, site.url) == "hello\n"
+    run(["ip", "address", "add", "198.18.1.1/32", "dev", "lo"])
+    try:
+        names.records["gained.test"] = ["198.18.1.1"]
+        origin = origins.http(name="gained.test")
+        netuser.ctl("allow", netbox.name, origin.name)
+        assert fetch(netbox, origin.url) == "" and origin.connections == 0
+        assert "198.18.1.1" in last_denial(netbox, origin)["detail"]
+    finally:
+        run(["ip", "address", "delete", "198.18.1.1/32", "dev", "lo"])
 
 
 def test_a_silent_ipv6_address_does_not_hold_up_a_live_ipv4_one(netbox, origins, names):
