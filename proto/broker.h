@@ -1,4 +1,4 @@
-/* What sbxd and sbx-broker agree on. Each call has a connection of its own, and closing that cancels it.
+/* What sbxd and sbx-broker agree on. Closing a connection cancels its calls. Only dials share one.
  *
  *   broker.hello {version}                   ->  {version}
  *   dial         {host, port, lan, route}    ->  {private, address} and the socket, or {needs_lan, address}

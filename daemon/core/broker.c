@@ -1,4 +1,5 @@
-/* Each call has a connection of its own, so that no sandbox's slow dials can fill a queue that another waits in. */
+/* Dials share one connection to each broker, the line. One that finds it full, and every other call, has a connection
+ * of its own, so that no sandbox's slow dials can fill a queue that another waits in. */
 #include "daemon/core/broker.h"
 
 #include <string.h>
@@ -20,6 +21,7 @@ typedef struct Broker {
         bool greeted;
         bool changing; /* a task is starting or ending it */
         Condition changed;
+        RpcPeer *line;
 } Broker;
 
 typedef struct Answer {
@@ -180,27 +182,97 @@ static json_t *route(Daemon *daemon, bool with_trust) {
         /* Not "s*", which would take a proxy that is not UTF-8 for none. */
         return json_pack("{ss ss ss so}", "proxy", proxy ? proxy : "", "no_proxy", direct ? direct : "", "trust",
                          with_trust ? trust_bundle(daemon) : "", "deny",
-                         json_deep_copy(network_denied_by_administrator(daemon)));
+                         json_incref((json_t *)network_denied_by_administrator(daemon)));
+}
+
+static json_t *dial_params(Daemon *daemon, const char *host, uint16_t port, bool lan) {
+        return json_pack("{ss si sb so}", "host", host, "port", port, "lan", lan, "route", route(daemon, false));
+}
+
+/* Takes over `fd`. */
+static int dial_answer_read(const json_t *result, int fd, const char *host, Dialled *dialled, Error *error) {
+        const char *address = json_get_string(result, "address");
+        *dialled = (Dialled){ .fd = fd, .private = json_get_bool(result, "private") };
+        snprintf(dialled->address, sizeof(dialled->address), "%s", address ? address : "");
+        if (dialled->fd >= 0)
+                return 0;
+        if (json_get_bool(result, "needs_lan"))
+                return error_set(error, EPERM, "Allow it with --lan.", "%s has the private address %s", host,
+                                 dialled->address);
+        return error_set(error, EIO, NULL, "the connection was lost on its way from sbx-broker");
 }
 
 int broker_dial(Daemon *daemon, const Owner *owner, const char *host, uint16_t port, bool lan, Dialled *dialled,
                 Error *error) {
         scoped_answer answer = { .fd = -1 };
-        json_t *params =
-                json_pack("{ss si sb so}", "host", host, "port", port, "lan", lan, "route", route(daemon, false));
-        int r = call(daemon, owner, "dial", params, LIMIT_DIAL_SECONDS, &answer, error);
-        if (r < 0)
-                return r;
+        int r = call(daemon, owner, "dial", dial_params(daemon, host, port, lan), LIMIT_DIAL_SECONDS, &answer, error);
+        return r < 0 ? r : dial_answer_read(answer.result, fd_move(&answer.fd), host, dialled, error);
+}
 
-        const char *address = json_get_string(answer.result, "address");
-        *dialled = (Dialled){ .fd = fd_move(&answer.fd), .private = json_get_bool(answer.result, "private") };
-        snprintf(dialled->address, sizeof(dialled->address), "%s", address ? address : "");
-        if (dialled->fd >= 0)
-                return 0;
-        if (json_get_bool(answer.result, "needs_lan"))
-                return error_set(error, EPERM, "Allow it with --lan.", "%s has the private address %s", host,
-                                 dialled->address);
-        return error_set(error, EIO, NULL, "the connection was lost on its way from sbx-broker");
+struct BrokerDial {
+        Broker *broker;
+        RpcPending *pending;
+        const char *host;
+        Dialled *dialled;
+        BrokerDialDone *done;
+        void *userdata;
+};
+
+static void on_line_closed(RpcPeer *peer, const Error *why) {
+        Broker *broker = rpc_peer_userdata(peer);
+        rpc_peer_free(ptr_move(&broker->line));
+}
+
+static bool line_open(Broker *broker) {
+        static const RpcPeerSpec spec = { .accept_fds = true, .strict = true, .closed = on_line_closed };
+        if (!broker->greeted || broker->changing)
+                return false;
+        Error ignored;
+        int fd = broker->line ? -1 : broker_connect(broker->daemon->host, broker->uid, &ignored);
+        if (fd >= 0)
+                broker->line = rpc_peer_new(broker->daemon->base, fd, &spec, broker);
+        return broker->line;
+}
+
+void broker_dial_cancel(BrokerDial *dial) {
+        if (!dial)
+                return;
+        rpc_pending_cancel(dial->pending);
+        broker_release(dial->broker->daemon, dial->broker->uid);
+        free(dial);
+}
+
+static void on_dial_answer(json_t *result, const Error *failure, void *userdata) {
+        BrokerDial *dial = userdata;
+        Broker *broker = dial->broker;
+        Error error;
+        int r;
+        if (!failure)
+                r = dial_answer_read(result, rpc_peer_take_answer_fd(broker->line), dial->host, dial->dialled, &error);
+        else if (rpc_peer_has_ended(broker->line) || failure->code == EDQUOT)
+                r = error_set(&error, ESRCH, NULL, "%s", failure->message);
+        else
+                r = error_copy(&error, failure);
+        if (r == -ETIMEDOUT)
+                broker->greeted = false;
+
+        dial->pending = NULL;
+        dial->done(r, &error, dial->userdata);
+        broker_dial_cancel(dial);
+}
+
+BrokerDial *broker_dial_start(Daemon *daemon, uid_t owner, const char *host, uint16_t port, bool lan, Dialled *dialled,
+                              BrokerDialDone *done, void *userdata) {
+        Broker *broker = broker_of(daemon, owner);
+        json_t *params = line_open(broker) ? dial_params(daemon, host, port, lan) : NULL;
+        if (!params)
+                return NULL;
+        BrokerDial *dial = xnew(BrokerDial);
+        *dial = (BrokerDial){ broker, NULL, host, dialled, done, userdata };
+        broker->calls++;
+        dial->pending = rpc_call(broker->line, "dial", params, -1, LIMIT_DIAL_SECONDS * UINT64_C(1000) + SLACK_MS,
+                                 on_dial_answer, dial);
+        return dial;
 }
 
 int broker_run_command(Daemon *daemon, const Owner *owner, const char *command, char **output, Error *error) {
@@ -293,16 +365,19 @@ void broker_stop_instance(Daemon *daemon, uid_t owner, const char *instance) {
 }
 
 static bool is_needed(const Broker *broker) {
+        if (broker->calls > 0)
+                return true;
         const Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &broker->daemon->sandboxes, link)
                 if (sandbox->owner == broker->uid && sandbox->machine && !sandbox->machine->halting)
                         return true;
-        return broker->calls > 0;
+        return false;
 }
 
 static void end_run(void *argument) {
         Broker *broker = argument;
         Host *host = broker->daemon->host;
+        rpc_peer_free(ptr_move(&broker->line));
         off_loop_void(broker_stop(host, broker->uid));
         broker->greeted = broker->changing = false;
         condition_wake(&broker->changed);

@@ -50,6 +50,16 @@ void broker_stop_instance(Daemon *daemon, uid_t owner, const char *instance);
 void broker_hold(Daemon *daemon, uid_t owner);
 void broker_release(Daemon *daemon, uid_t owner);
 
+typedef struct BrokerDial BrokerDial;
+/* `r` as from broker_dial(), or -ESRCH if only that can tell. The BrokerDial must not be used again. */
+typedef void BrokerDialDone(int r, const Error *error, void *userdata);
+
+/* broker_dial() for the loop. Returns NULL if no broker is ready, and then only that can start one. Otherwise `done`
+ * runs once, from the loop, after `dialled` is filled in. `host` must last until then. */
+BrokerDial *broker_dial_start(Daemon *daemon, uid_t owner, const char *host, uint16_t port, bool lan, Dialled *dialled,
+                              BrokerDialDone *done, void *userdata);
+void broker_dial_cancel(BrokerDial *dial); /* accepts NULL */
+
 /* Finds the brokers that an earlier sbxd started. */
 void brokers_adopt(Daemon *daemon);
 /* Ends each broker that has no call out, and whose owner has no running sandbox. */

@@ -169,11 +169,7 @@ static const RpcField connect_fields[] = {
 
 static int connection_wanted(RpcCall *call, const void *params, json_t **result, Error *error) {
         const Connect *wanted = params;
-        int fd = network_connect(rpc_call_userdata(call), wanted->host, (uint16_t)wanted->port, result, error);
-        if (fd < 0)
-                return fd;
-        rpc_call_attach_fd(call, fd);
-        return 0;
+        return network_connect(rpc_call_userdata(call), call, wanted->host, (uint16_t)wanted->port, error);
 }
 
 typedef struct Watched {
@@ -332,8 +328,7 @@ const RpcMethod gate_methods[] = {
         { "sandbox.status", sandbox_status, status_fields, sizeof(Status), .flags = GATE_METHOD_WAITS },
         { "folder.request", folder_wanted, folder_request_fields, sizeof(FolderWanted), .flags = GATE_METHOD_WAITS },
         { "network.request", rule_wanted, network_request_fields, sizeof(RuleWanted), .flags = GATE_METHOD_WAITS },
-        { "network.connect", connection_wanted, connect_fields, sizeof(Connect),
-          .flags = GATE_METHOD_WAITS | GATE_METHOD_FREQUENT },
+        { "network.connect", connection_wanted, connect_fields, sizeof(Connect), .flags = GATE_METHOD_FREQUENT },
         { "monitor.upload", upload_wanted, upload_fields, sizeof(Watched), .flags = GATE_METHOD_WAITS },
         { "monitor.destroy", destruction_wanted, destroy_fields, sizeof(Watched), .flags = GATE_METHOD_WAITS },
         { "monitor.intake", intake_reported, intake_fields, sizeof(Watched) },

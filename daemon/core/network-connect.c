@@ -1,4 +1,7 @@
-/* The decision on one connection. Its name is resolved only once it is allowed and recorded. */
+/* The decision on one connection. Its name is resolved only once it is allowed and recorded.
+ *
+ * A task costs more than all the rest, so a connection that a rule allows is served from the loop. It moves to a task
+ * at the first step that has to wait for anything but its dial. */
 #include <string.h>
 
 #include "daemon/core/audit.h"
@@ -9,15 +12,41 @@
 
 #define REFUSALS_KEPT 20
 
+typedef enum Step {
+        STEP_DECIDE,
+        STEP_DIAL,
+        STEP_SETTLE,
+} Step;
+
 typedef struct Attempt {
+        RpcCall *call;
         Machine *machine;
         Sandbox *sandbox;
         const char *host;
         uint16_t port;
-        const char *target;
+        char *target;
         bool once;     /* the user has allowed this one connection, which so needs no rule */
         bool once_lan; /* and this one's private address */
+        bool lan;      /* of the decision that was recorded */
+
+        BrokerDial *dial; /* while the loop waits for it */
+        Dialled dialled;
+        bool in_task;
+        Step step; /* where its task begins */
 } Attempt;
+
+static void attempt_free(Attempt *attempt) {
+        if (!attempt)
+                return;
+        broker_dial_cancel(attempt->dial);
+        fd_close(&attempt->dialled.fd);
+        machine_unref(attempt->machine);
+        free(attempt->target);
+        free(attempt);
+}
+DEFINE_SCOPED(Attempt, attempt_free);
+
+static const Error given_up = { ECANCELED, "the connection was given up" };
 
 void network_note_refusal(Sandbox *sandbox, const char *action, const char *target, const char *by,
                           const char *detail) {
@@ -42,8 +71,8 @@ static int refuse(const Attempt *attempt, const char *by, const char *detail, Er
 }
 
 static int check_overrides(const Attempt *attempt, Error *error) {
-        if (attempt->machine->halting || task_is_cancelled())
-                return error_set(error, ECANCELED, NULL, "the connection was given up");
+        if (attempt->machine->halting || (attempt->in_task && task_is_cancelled()))
+                return error_copy(error, &given_up);
         if (rules_denying(network_denied_by_administrator(attempt->sandbox->daemon), attempt->host, attempt->port))
                 return refuse(attempt, BY_ADMINISTRATOR, "the administrator denies it", error);
         if (network_is(attempt->sandbox, "offline"))
@@ -52,7 +81,7 @@ static int check_overrides(const Attempt *attempt, Error *error) {
 }
 
 static RuleVerdict judge(const Attempt *attempt) {
-        RuleVerdict verdict = rules_judge(network_compiled(attempt->sandbox), attempt->host, attempt->port);
+        RuleVerdict verdict = network_judge(attempt->sandbox, attempt->host, attempt->port);
         verdict.lan |= attempt->once_lan;
         return verdict;
 }
@@ -84,8 +113,8 @@ static int ask(Attempt *attempt, const char *address, Error *error) {
         return 0;
 }
 
-/* -EPERM if the address is private, which is not yet recorded. */
-static int dial(Attempt *attempt, Dialled *dialled, Error *error) {
+/* Decides on a dial, and records it. */
+static int permit(Attempt *attempt, Error *error) {
         int r = check_overrides(attempt, error);
         if (r < 0)
                 return r;
@@ -93,59 +122,108 @@ static int dial(Attempt *attempt, Dialled *dialled, Error *error) {
         if (!verdict.rule && !attempt->once)
                 return refuse(attempt, BY_NO_RULE, NULL, error);
 
+        attempt->lan = verdict.lan;
         scoped_free char *by =
                 verdict.rule ? xasprintf("rule %s", json_get_string(verdict.rule, "by")) : xstrdup("user");
-        r = audit_record_many(attempt->sandbox, &(AuditEntry){ "network", "connect", attempt->target, "allow", by }, 1,
-                              error);
-        if (r < 0)
-                return r;
+        return audit_record_many(attempt->sandbox, &(AuditEntry){ "network", "connect", attempt->target, "allow", by },
+                                 1, error);
+}
 
-        r = broker_dial(attempt->sandbox->daemon, &attempt->machine->owner, attempt->host, attempt->port, verdict.lan,
-                        dialled, error);
+/* -EPERM if the address is private, which is not yet recorded. */
+static int dial(Attempt *attempt, Error *error) {
+        int r = broker_dial(attempt->sandbox->daemon, &attempt->machine->owner, attempt->host, attempt->port,
+                            attempt->lan, &attempt->dialled, error);
         return r == 0 || r == -EPERM || r == -ECANCELED ? r : refuse(attempt, "sbxd", error->message, error);
 }
 
-/* The rules may have changed during the dial, and the gate cannot cut a connection that it does not have yet. */
-static int check_still_allowed(Attempt *attempt, const Dialled *dialled, Error *error) {
-        int r = attempt->sandbox->network->gate_is_current ? 0 : network_tell_gate(attempt->machine, error);
+static int dial_private(Attempt *attempt, Error *error) {
+        int r = ask(attempt, attempt->dialled.address, error);
         if (r == 0)
-                r = check_overrides(attempt, error);
+                r = permit(attempt, error);
+        if (r == 0)
+                r = dial(attempt, error);
+        return r == -EPERM ? refuse(attempt, BY_PRIVATE, NULL, error) : r;
+}
+
+/* The rules may have changed during the dial, and the gate cannot cut a connection that it does not have yet. */
+static int hand_over(Attempt *attempt, json_t **result, Error *error) {
+        int r = check_overrides(attempt, error);
         if (r < 0)
                 return r;
 
+        bool is_private = attempt->dialled.private && !streq(attempt->host, HOST_LOOPBACK_NAME);
         RuleVerdict verdict = judge(attempt);
-        if ((!verdict.rule && !attempt->once) || (dialled->private && !verdict.lan))
+        if ((!verdict.rule && !attempt->once) || (is_private && !verdict.lan))
                 return refuse(attempt, BY_NO_RULE, "its rule was removed meanwhile", error);
+        *result = json_pack("{sb sb}", "private", is_private && !attempt->once_lan, "once", attempt->once);
+        rpc_call_attach_fd(attempt->call, fd_move(&attempt->dialled.fd));
         return 0;
 }
 
-int network_connect(Machine *machine, const char *host, uint16_t port, json_t **result, Error *error) {
-        scoped_free char *target = host_port_format(host, port);
-        Attempt attempt = { machine, machine->sandbox, host, port, target };
-        if (!host_is_valid(host))
-                return refuse(&attempt, "policy", "that is not a host name", error);
+static int decide(Attempt *attempt, Error *error) {
+        int r = check_overrides(attempt, error);
+        if (r == 0 && !judge(attempt).rule)
+                r = ask(attempt, NULL, error);
+        return r < 0 ? r : permit(attempt, error);
+}
 
-        Dialled dialled = { .fd = -1 };
-        int r = check_overrides(&attempt, error);
-        if (r == 0 && !judge(&attempt).rule)
-                r = ask(&attempt, NULL, error);
-        if (r == 0)
-                r = dial(&attempt, &dialled, error);
-        if (r == -EPERM) {
-                r = ask(&attempt, dialled.address, error);
-                if (r == 0)
-                        r = dial(&attempt, &dialled, error);
-                if (r == -EPERM)
-                        r = refuse(&attempt, BY_PRIVATE, NULL, error);
+static int attempt_run(RpcCall *call, const void *params, json_t **result, Error *error) {
+        scoped(attempt_free) Attempt *attempt = (Attempt *)params;
+        attempt->in_task = true;
+        int r = attempt->step == STEP_DECIDE ? decide(attempt, error) : 0;
+        if (r < 0)
+                return r;
+        if (attempt->step != STEP_SETTLE)
+                r = dial(attempt, error);
+        if ((r == 0 || r == -EPERM) && attempt->dialled.fd < 0)
+                r = dial_private(attempt, error);
+        if (r == 0 && !attempt->sandbox->network->gate_is_current)
+                r = network_tell_gate(attempt->machine, error);
+        return r < 0 ? r : hand_over(attempt, result, error);
+}
+
+/* Takes over `attempt`. */
+static int move_to_task(Attempt *attempt, Step step) {
+        attempt->step = step;
+        return task_dispatch(attempt_run, attempt->call, attempt);
+}
+
+static void on_dialled(int r, const Error *failure, void *userdata) {
+        scoped(attempt_free) Attempt *attempt = userdata;
+        attempt->dial = NULL;
+        rpc_call_on_cancel(attempt->call, NULL, NULL);
+        if (r == -ESRCH || r == -EPERM || (r == 0 && !attempt->sandbox->network->gate_is_current)) {
+                move_to_task(ptr_move(&attempt), r == -ESRCH ? STEP_DIAL : STEP_SETTLE);
+                return;
         }
+
+        json_t *result = NULL;
+        Error error;
+        r = r < 0 ? refuse(attempt, "sbxd", failure->message, &error) : hand_over(attempt, &result, &error);
+        rpc_call_finish(attempt->call, r, result, &error);
+}
+
+static void on_cancelled(RpcCall *call, void *userdata) {
+        attempt_free(userdata);
+        rpc_call_fail(call, &given_up);
+}
+
+int network_connect(Machine *machine, RpcCall *call, const char *host, uint16_t port, Error *error) {
+        scoped(attempt_free) Attempt *attempt = xnew(Attempt);
+        *attempt = (Attempt){ call, machine_ref(machine),         machine->sandbox, host,
+                              port, host_port_format(host, port), .dialled.fd = -1 };
+        if (!host_is_valid(host))
+                return refuse(attempt, "policy", "that is not a host name", error);
+        if (!judge(attempt).rule)
+                return move_to_task(ptr_move(&attempt), STEP_DECIDE);
+        int r = permit(attempt, error);
         if (r < 0)
                 return r;
 
-        scoped_fd fd = dialled.fd;
-        dialled.private &= !streq(host, HOST_LOOPBACK_NAME);
-        r = check_still_allowed(&attempt, &dialled, error);
-        if (r < 0)
-                return r;
-        *result = json_pack("{sb sb}", "private", dialled.private && !attempt.once_lan, "once", attempt.once);
-        return fd_move(&fd);
+        attempt->dial = broker_dial_start(machine->sandbox->daemon, machine->owner.uid, host, port, attempt->lan,
+                                          &attempt->dialled, on_dialled, attempt);
+        if (!attempt->dial)
+                return move_to_task(ptr_move(&attempt), STEP_DIAL);
+        rpc_call_on_cancel(call, on_cancelled, ptr_move(&attempt));
+        return RPC_LATER;
 }

@@ -70,7 +70,7 @@ json_t *network_describe_rules(const Sandbox *sandbox) {
         return list;
 }
 
-const json_t *network_compiled(Sandbox *sandbox) {
+static const json_t *network_compiled(Sandbox *sandbox) {
         Network *network = sandbox->network;
         if (network->compiled)
                 return network->compiled;
@@ -84,7 +84,15 @@ const json_t *network_compiled(Sandbox *sandbox) {
                 log_warning("%s has too many rules, so none of them holds", sandbox->name);
                 json_array_clear(network->compiled);
         }
+        json_decref(network->index);
+        network->index = rules_index(network->compiled);
         return network->compiled;
+}
+
+RuleVerdict network_judge(Sandbox *sandbox, const char *host, uint16_t port) {
+        const json_t *compiled = network_compiled(sandbox);
+        json_auto_t *rules = rules_for_host(compiled, sandbox->network->index, host);
+        return rules_judge(rules, host, port);
 }
 
 static json_t *patterns_parse(const json_t *texts) {

@@ -33,10 +33,9 @@ static int approval_store(Request *request, const Answer *answer, const char *sc
 
         /* Allowing a private address must not lift what narrows the rule that is there. */
         HostPattern pattern;
-        RuleVerdict verdict =
-                host_pattern_parse(request->asked, &pattern, NULL) == 0
-                        ? rules_judge(network_compiled(sandbox), pattern.host, pattern.port ? pattern.port : 443)
-                        : (RuleVerdict){ 0 };
+        RuleVerdict verdict = host_pattern_parse(request->asked, &pattern, NULL) == 0
+                                      ? network_judge(sandbox, pattern.host, pattern.port ? pattern.port : 443)
+                                      : (RuleVerdict){ 0 };
         if (verdict.narrowed && ((const NetworkDetails *)request->details)->held) {
                 json_object_set(rule, "methods", json_object_get(verdict.rule, "methods"));
                 json_object_set(rule, "paths", json_object_get(verdict.rule, "paths"));
@@ -85,15 +84,14 @@ static const RequestKind network_kind = { "network", approve, describe, details_
 static bool is_covered(Sandbox *sandbox, const json_t *rule) {
         json_auto_t *hosts = json_array();
         rule_compile(sandbox->daemon->config, rule, hosts);
-        const json_t *compiled = network_compiled(sandbox);
 
         for (size_t i = 0; i < json_array_size(hosts); i++) {
                 /* Rules match names, so a wildcard is judged by a name below it that only a wildcard would cover. */
                 const char *pattern = json_get_string(json_array_get(hosts, i), "host");
                 scoped_free char *host = pattern[0] == '*' ? xasprintf("_%s", pattern + 1) : xstrdup(pattern);
                 uint16_t port = (uint16_t)json_get_uint(json_array_get(hosts, i), "port");
-                RuleVerdict verdict = rules_judge(compiled, host, port ? port : 443);
-                if (!verdict.rule || verdict.narrowed || (!port && !rules_judge(compiled, host, 80).rule))
+                RuleVerdict verdict = network_judge(sandbox, host, port ? port : 443);
+                if (!verdict.rule || verdict.narrowed || (!port && !network_judge(sandbox, host, 80).rule))
                         return false;
         }
         return true;
@@ -112,7 +110,7 @@ static bool is_answered_by_rules(const Request *request) {
         }
         if (host_pattern_parse(request->asked, &pattern, NULL) < 0)
                 return false;
-        RuleVerdict verdict = rules_judge(network_compiled(sandbox), pattern.host, pattern.port);
+        RuleVerdict verdict = network_judge(sandbox, pattern.host, pattern.port);
         return verdict.rule && (verdict.lan || !details->address);
 }
 

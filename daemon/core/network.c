@@ -21,6 +21,7 @@ void network_free(Network *network) {
         event_clear(&network->deadline_timer);
         json_decref(network->settings);
         json_decref(network->compiled);
+        json_decref(network->index);
         json_decref(network->told_guest);
         json_decref(network->denied);
         free(network->sealed_ca);
@@ -237,10 +238,9 @@ int network_remove_rule(Sandbox *sandbox, const char *text, bool always, json_t 
                 return r;
 
         HostPattern pattern;
-        const json_t *other =
-                host_pattern_parse(canonical, &pattern, NULL) < 0
-                        ? NULL
-                        : rules_judge(network_compiled(sandbox), pattern.host, pattern.port ? pattern.port : 443).rule;
+        const json_t *other = host_pattern_parse(canonical, &pattern, NULL) < 0
+                                      ? NULL
+                                      : network_judge(sandbox, pattern.host, pattern.port ? pattern.port : 443).rule;
         *result = json_pack("{ss ss?}", "rule", canonical, "still_through", json_get_string(other, "by"));
         return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/core/machine.h"
 #include "daemon/core/rule-list.h"
+#include "proto/rule.h"
 
 typedef struct Network {
         json_t *settings; /* {"ask", "offline", "rules", "secrets": {NAME: placeholder}}; replaced, never changed */
@@ -11,6 +12,7 @@ typedef struct Network {
         struct event *deadline_timer; /* of its passing rules */
 
         json_t *compiled;     /* every rule that applies; NULL after a change */
+        json_t *index;        /* of the last `compiled` */
         bool gate_is_current; /* the gate has been sent this policy */
         json_t *told_guest;   /* the last network.setup */
         json_t *denied;       /* the most recent refusals, for the agent */
@@ -39,7 +41,8 @@ int network_add_rule(Sandbox *sandbox, json_t *rule, bool always, Error *error);
 int network_remove_rule(Sandbox *sandbox, const char *text, bool always, json_t **result, Error *error);
 
 /* network-policy.c */
-const json_t *network_compiled(Sandbox *sandbox);
+/* By every rule that applies. The verdict's rule is borrowed until the next change. */
+RuleVerdict network_judge(Sandbox *sandbox, const char *host, uint16_t port);
 const json_t *network_denied_by_administrator(Daemon *daemon);
 /* As clients see them. */
 json_t *rule_describe(const json_t *rule, const char *scope, const char *secret);
@@ -53,8 +56,9 @@ void network_publish_owner(Daemon *daemon, uid_t owner);
 /* In the background, after the administrator's settings have changed. */
 void network_reload(Daemon *daemon);
 
-/* network-connect.c. Waits, also for the user. Returns the connected socket, and gives {"private", "once"}. */
-int network_connect(Machine *machine, const char *host, uint16_t port, json_t **result, Error *error);
+/* network-connect.c. For an RpcHandler to return. The answer is {"private", "once"} and the connected socket, and may
+ * wait for the user. `host` must last as long as the call. */
+int network_connect(Machine *machine, RpcCall *call, const char *host, uint16_t port, Error *error);
 /* Notes a refusal for `sbx-agent status`. */
 void network_note_refusal(Sandbox *sandbox, const char *action, const char *target, const char *by, const char *detail);
 
