@@ -16,7 +16,7 @@
 
 struct Reports {
         Gate *gate;
-        json_t *fresh;       /* events by their JSON without the count, oldest first */
+        json_t *fresh;       /* events by all but their count, oldest first */
         json_t *batch;       /* the events that go next, or have gone and are not acknowledged */
         RpcPending *pending; /* the call that carries `batch` */
         struct event *timer;
@@ -112,20 +112,31 @@ static json_t *text_fit(const char *text, size_t max) {
         return json_string(copy);
 }
 
+static char *key_extend(char *end, const char *text, size_t max) {
+        size_t size = text ? strnlen(text, max) : 0;
+        *end++ = (char)('0' + size / 64); /* its length, so that no text can pass for two */
+        *end++ = (char)('0' + size % 64);
+        return mempcpy(end, text ? text : "", size);
+}
+
 /* Returns false if the event would be a new one, and there are `max` already. */
 static bool merge(Reports *reports, const Report *report, size_t max) {
-        json_auto_t *event = must(
-                json_pack("{ss so so ss so*}", "gate", report->gate, "action", text_fit(report->action, ACTION_BYTES),
-                          "target", text_fit(report->target, TARGET_BYTES), "decision",
-                          report->allowed ? "allow" : "deny", "detail", text_fit(report->detail, DETAIL_BYTES)));
-        scoped_free char *key = must(json_dumps(event, JSON_COMPACT));
-        if (!json_object_get(reports->fresh, key)) {
-                if (reports_count(reports) >= max)
-                        return false;
-                json_object_set(reports->fresh, key, event);
-        }
-        json_t *kept = json_object_get(reports->fresh, key);
-        json_object_set_new(kept, "count", json_integer((json_int_t)json_get_uint(kept, "count") + 1));
+        char key[2 * ACTION_BYTES + TARGET_BYTES + DETAIL_BYTES + 16] = { report->allowed ? '+' : '-' };
+        char *end = key_extend(key + 1, report->gate, ACTION_BYTES);
+        end = key_extend(end, report->action, ACTION_BYTES);
+        end = key_extend(end, report->target, TARGET_BYTES);
+        key_extend(end, report->detail, DETAIL_BYTES);
+
+        json_t *count = json_object_get(json_object_get(reports->fresh, key), "count");
+        if (count)
+                return json_integer_set(count, json_integer_value(count) + 1) == 0;
+        if (reports_count(reports) >= max)
+                return false;
+        json_t *event = json_pack(
+                "{ss so so ss so* si}", "gate", report->gate, "action", text_fit(report->action, ACTION_BYTES),
+                "target", text_fit(report->target, TARGET_BYTES), "decision", report->allowed ? "allow" : "deny",
+                "detail", text_fit(report->detail, DETAIL_BYTES), "count", 1);
+        json_object_set_new_nocheck(reports->fresh, key, must(event));
         return true;
 }
 

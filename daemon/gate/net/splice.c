@@ -228,7 +228,7 @@ static void flow_init(Flow *flow, Splice *splice, struct event_base *base, int f
                 .copied = must(evbuffer_new()),
                 .pipe = NO_PIPE,
         };
-        event_add(flow->writable, NULL);
+        event_active(flow->writable, EV_WRITE, 0);
         reset_on_close(from, true); /* so that a gate that is killed does not pass for the end of a download */
         setsockopt(from, SOL_SOCKET, SO_OOBINLINE, &(int){ 1 }, sizeof(int));
 }
