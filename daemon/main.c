@@ -104,7 +104,7 @@ static void process_prepare(void) {
         umask(022);
         signal(SIGPIPE, SIG_IGN);
         signal(SIGHUP, SIG_IGN); /* until there is a loop to reload in */
-        mallopt(M_ARENA_MAX, 2); /* tasks are many threads, of which few run at once */
+        mallopt(M_ARENA_MAX, 1); /* few tasks run at once, and malloc_trim() leaves the top of other arenas */
         json_object_seed(0);
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/core/task.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
@@ -8,6 +9,7 @@
 
 #define STACK_BYTES (2 * MIB) /* address space only; libvirt's calls go deep */
 #define THREAD_RETRY_MS 100
+#define QUIET_MS 1000
 #define IDLE_WORKERS_MAX 4 /* each keeps the pages of stack that it has touched */
 
 /* A thread. Making one takes longer than most tasks, so a few are kept for the next. */
@@ -32,7 +34,7 @@ static struct {
         pthread_mutex_t mutex;
         TAILQ_HEAD(, Task) ready;
         int wake_fd;
-        struct event *wake;
+        struct event *wake, *quiet;
         sem_t loop_turn;
         size_t off_loop;
         Worker *idle[IDLE_WORKERS_MAX];
@@ -103,6 +105,7 @@ static void give_turn(Task *task) {
         if (task->finished) {
                 event_free(task->timer);
                 free(task);
+                timer_arm(scheduler.quiet, QUIET_MS);
         }
 }
 
@@ -138,6 +141,11 @@ static void on_timer(evutil_socket_t fd, short what, void *userdata) {
                 make_ready(task);
 }
 
+/* A start or a long listing takes megabytes for a moment, which malloc() would keep. */
+static void on_quiet(evutil_socket_t fd, short what, void *userdata) {
+        malloc_trim(0);
+}
+
 int tasks_open(struct event_base *base, Error *error) {
         scheduler.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         if (scheduler.wake_fd < 0)
@@ -146,6 +154,8 @@ int tasks_open(struct event_base *base, Error *error) {
         sem_init(&scheduler.loop_turn, 0, 0);
         scheduler.wake = must(event_new(base, scheduler.wake_fd, EV_READ | EV_PERSIST, on_wake, NULL));
         event_add(scheduler.wake, NULL);
+        scheduler.quiet = must(evtimer_new(base, on_quiet, NULL));
+        timer_arm(scheduler.quiet, QUIET_MS);
         return 0;
 }
 

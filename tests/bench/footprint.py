@@ -9,8 +9,9 @@ import time
 from figures import Row, running_daemon
 from harness import Box
 from origins import Authority, Names, Origins
-from usage import cpu_ms, pss, turns
+from usage import cpu_ms, own, pss, turns
 
+QUIET_SECONDS = 1.5  # sbxd has given back the memory that it freed
 SETTLE_SECONDS = 6  # the audit log's counts and the guard's summary are closed by then
 TARGET_MIB = 8
 
@@ -25,8 +26,8 @@ def use_once(user, origin):
 
 
 def memory(daemon):
-    """MiB of our programs, of virtiofsd, and of QEMU."""
-    return [pss(*daemon.processes(name)) for name in ("sbx", "virtiofsd", "qemu")]
+    """MiB of our programs, of virtiofsd and of QEMU, and of our programs without their code."""
+    return [pss(*daemon.processes(name)) for name in ("sbx", "virtiofsd", "qemu")] + [own(*daemon.processes("sbx"))]
 
 
 def idle_use(daemon, seconds):
@@ -42,7 +43,7 @@ def one_round(origin, further, seconds):
     with running_daemon() as daemon:
         user = daemon.user("alice")
         user.ctl("ls")
-        time.sleep(0.5)
+        time.sleep(QUIET_SECONDS)
         empty, rest_empty = memory(daemon), idle_use(daemon, seconds)
 
         use_once(user, origin)
@@ -52,13 +53,15 @@ def one_round(origin, further, seconds):
 
         for _ in range(further):
             use_once(user, origin)
+        time.sleep(QUIET_SECONDS)
         each = [(now - then) / further for now, then in zip(memory(daemon), first)]
 
     return {"empty": empty[0], "first": first[0] - empty[0], "further": each[0], "virtiofsd": each[1], "qemu": each[2],
+            "first own": first[3] - empty[3],
             "cpu empty": rest_empty[0], "wake-ups empty": rest_empty[1], "cpu": rest[0], "wake-ups": rest[1]}
 
 
-def measure(rounds=3, further=2, seconds=4):
+def measure(rounds=3, further=2, seconds=3):
     samples = collections.defaultdict(list)
     with Names() as names, Origins(names, Authority()) as origins:
         origin = origins.http()
@@ -68,7 +71,8 @@ def measure(rounds=3, further=2, seconds=4):
 
     yield Row("Memory of `sbxd` without a sandbox", "MiB", samples["empty"])
     yield Row("Memory that our processes add for the first idle sandbox", "MiB", samples["first"], at_most=TARGET_MIB)
-    yield Row("The same for each further one", "MiB", samples["further"], at_most=TARGET_MIB)
+    yield Row("The part of that which is not the code of programs and libraries", "MiB", samples["first own"])
+    yield Row("Memory that they add for each further one", "MiB", samples["further"], at_most=TARGET_MIB)
     yield Row("Its virtiofsd", "MiB", samples["virtiofsd"])
     yield Row("Its QEMU, with the guest's memory", "MiB", samples["qemu"])
     yield Row("CPU time of `sbxd` without a sandbox", "ms/s", samples["cpu empty"], at_most=0)

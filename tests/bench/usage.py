@@ -14,6 +14,12 @@ def pss(*pids):
     return sum(kibibytes(pid, "smaps_rollup", "Pss") for pid in pids) / 1024
 
 
+def own(*pids):
+    """The MiB of PSS that are not pages of programs and libraries, which the page cache holds anyway."""
+    return sum(kibibytes(pid, "smaps_rollup", "Pss_Anon") + kibibytes(pid, "smaps_rollup", "Pss_Shmem")
+               for pid in pids) / 1024
+
+
 def peak(pid):
     """The most MiB that were resident since the program began, or since forget_peak()."""
     return kibibytes(pid, "status", "VmHWM") / 1024
