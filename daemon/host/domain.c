@@ -14,6 +14,13 @@
 #define FIXED_DEVICES (8 + BRIDGES)
 _Static_assert((BRIDGES + 1) * SLOTS_PER_BUS - FIXED_DEVICES >= LIMIT_GRANTS + 16, "too few slots for shares");
 
+/* rcu_expedited: mounts, namespaces and hot-plugging each wait for grace periods, which otherwise take several ticks.
+ * nowatchdog: it would wake each idle processor every 4 s, to report stalls that are mostly the host's. */
+#define KERNEL_OPTIONS \
+        "console=ttyS0 quiet panic=-1 cryptomgr.notests no_timer_check tsc=reliable rcupdate.rcu_expedited=1 nowatchdog"
+/* lpj: or each further processor spends 0.1 s on timing its delay loop, which no emulated device depends on. */
+#define EMULATION_OPTIONS " mitigations=off lpj=10000000"
+
 typedef struct Xml {
         xmlBufferPtr buffer;
         xmlTextWriterPtr writer;
@@ -112,10 +119,8 @@ static void write_processor(Xml *xml, const DomainSpec *spec) {
 }
 
 static void write_boot(Xml *xml, const DomainSpec *spec) {
-        scoped_free char *command_line =
-                xasprintf("console=ttyS0 quiet panic=-1 cryptomgr.notests no_timer_check tsc=reliable%s %s%s",
-                          spec->vm->kvm ? "" : " mitigations=off", GUEST_TRANSPORT_OPTION,
-                          spec->vm->vsock ? "vsock" : "virtio-serial");
+        scoped_free char *command_line = xasprintf(KERNEL_OPTIONS "%s %s%s", spec->vm->kvm ? "" : EMULATION_OPTIONS,
+                                                   GUEST_TRANSPORT_OPTION, spec->vm->vsock ? "vsock" : "virtio-serial");
         xml_open(xml, "os");
         xml_text(xml, "hvm", "type", "arch", "x86_64", "machine", "pc");
         xml_text(xml, spec->kernel, "kernel");

@@ -71,7 +71,30 @@ static int add_modules(FILE *archive, const char *folder, Error *error) {
         return 0;
 }
 
+/* Linux asks the firmware for the table of PCI interrupt lines whenever it enables a device, and QEMU 7's ACPI code
+ * computes all 128 rows each time: 0.2 s under emulation. This ACPI table, which the kernel finds by its path, replaces
+ * that code by its result: CopyObject (\_SB.PCI0._PRT (), \_SB.PCI0._PRT). */
+static void add_acpi_table(FILE *archive) {
+#define ROUTING_TABLE "\\/\003_SB_PCI0_PRT"
+        enum {
+                LENGTH_AT = 4,
+                CHECKSUM_AT = 9
+        };
+        /* signature, length, revision, checksum; the vendor, the table and the compiler; the code */
+        char table[] = "SSDT\0\0\0\0\1\0"
+                       "SBXD  ROUTING \1\0\0\0SBXD\1\0\0\0"
+                       "\235" ROUTING_TABLE ROUTING_TABLE;
+        size_t size = sizeof(table) - 1;
+        table[LENGTH_AT] = (char)size;
+        unsigned char sum = 0;
+        for (size_t i = 0; i < size; i++)
+                sum += (unsigned char)table[i];
+        table[CHECKSUM_AT] = (char)-sum;
+        add(archive, (Entry){ "/kernel/firmware/acpi/routing.aml", S_IFREG | 0644, table, size });
+}
+
 static int add_all(FILE *archive, const char *agent, const char *module_folder, Error *error) {
+        add_acpi_table(archive);
         /* The kernel opens this as the standard streams of /init. */
         add(archive, (Entry){ "/dev", S_IFDIR | 0755 });
         add(archive, (Entry){ "/dev/console", S_IFCHR | 0600, .major = CONSOLE_MAJOR, .minor = CONSOLE_MINOR });
