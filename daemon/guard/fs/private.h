@@ -29,7 +29,8 @@ struct Fs {
         char *input, *output;    /* room for a request, and for TRANSFER_BYTES */
         TAILQ_HEAD(HeldList, Held) held;
         size_t n_held;
-        struct event *resumption, *pause;
+        struct event *resumption, *pause, *rest;
+        bool served; /* a request, since `rest` last ran */
 };
 
 struct Handle {

@@ -1,7 +1,9 @@
 /* Reads requests from /dev/fuse and hands them to libfuse. A held request is kept as the bytes that it came in, and is
  * later served as if it were new, so nothing that was checked before the wait is relied on after it. */
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "daemon/guard/fs/fs.h"
@@ -10,6 +12,7 @@
 #include "proto/log.h"
 
 #define INPUT_BYTES (TRANSFER_BYTES + 64 * KIB)
+#define REST_MS 1000
 
 struct Held {
         TAILQ_ENTRY(Held) link;
@@ -56,12 +59,33 @@ void guard_resume(Guard *guard) {
                 event_active(guard->fs->resumption, 0, 0);
 }
 
+static void rest_later(Fs *fs) {
+        struct timeval delay = timeval_from_ms(REST_MS);
+        evtimer_add(fs->rest, &delay);
+}
+
+/* Once requests have ceased, the memory that they needed goes back to the host. */
+static void on_rest(evutil_socket_t fd, short what, void *userdata) {
+        Fs *fs = userdata;
+        if (fs->served) {
+                fs->served = false;
+                rest_later(fs);
+                return;
+        }
+        madvise(fs->input, INPUT_BYTES, MADV_DONTNEED);
+        madvise(fs->output, TRANSFER_BYTES, MADV_DONTNEED);
+        malloc_trim(0);
+}
+
 static void on_request(evutil_socket_t fd, short what, void *userdata) {
         Fs *fs = userdata;
         ssize_t size = read(fd, fs->input, INPUT_BYTES);
         if (size > 0) {
                 serve(fs, fs->input, (size_t)size);
                 pruner_consider(fs);
+                if (!fs->served && !evtimer_pending(fs->rest, NULL))
+                        rest_later(fs);
+                fs->served = true;
         } else if (size == 0 || (errno != EAGAIN && errno != EINTR && errno != ENOENT)) {
                 if (errno != ENODEV)
                         log_error("cannot read a request: %s", strerror(errno));
@@ -109,6 +133,13 @@ static int session_open(Fs *fs, int fuse_fd, Error *error) {
         return 0;
 }
 
+static char *buffer_new(size_t size) {
+        void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        pages = must(pages == MAP_FAILED ? NULL : pages);
+        madvise(pages, size, MADV_NOHUGEPAGE); /* or the first request could take 2 MiB */
+        return pages;
+}
+
 int fs_start(Guard *guard, int fuse_fd, Error *error) {
         GuardEntry root;
         int r = entry_stat_fd(&root, guard->root);
@@ -119,11 +150,12 @@ int fs_start(Guard *guard, int fuse_fd, Error *error) {
         fs->guard = guard;
         fs->nodes = (Nodes){ .freeing = on_node_freeing, .userdata = fs };
         nodes_init(&fs->nodes, &root);
-        fs->input = xcalloc(1, INPUT_BYTES);
-        fs->output = xcalloc(1, TRANSFER_BYTES);
+        fs->input = buffer_new(INPUT_BYTES);
+        fs->output = buffer_new(TRANSFER_BYTES);
         TAILQ_INIT(&fs->held);
         fs->resumption = must(event_new(guard->base, -1, 0, on_resumption, fs));
         fs->pause = must(evtimer_new(guard->base, on_resumption, fs));
+        fs->rest = must(evtimer_new(guard->base, on_rest, fs));
 
         r = session_open(fs, fuse_fd, error);
         if (r < 0)

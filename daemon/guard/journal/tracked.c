@@ -53,6 +53,10 @@ void repo_keep_index(Repo *repo) {
                 digests[i] = name_digest(git_index_get_byindex(index, i)->path);
         qsort(digests, count, sizeof *digests, digest_compare);
         fact_set(repo->journal, FACT_INDEX, repo->folder, digests, count * sizeof *digests);
+
+        /* It is about to be replaced, and a large one takes megabytes. */
+        git_index_free(ptr_move(&repo->index));
+        repo->index_status = (struct stat){ 0 };
 }
 
 static bool was_tracked(const Repo *repo, const char *name) {

@@ -10,8 +10,11 @@
 #include "proto/io.h"
 #include "proto/limits.h"
 
+/* Without printf, since every change calls this for each folder on its path. */
 char *tree_join(const char *folder, const char *name) {
-        return xasprintf("%s%s%s", folder, folder[0] && name[0] ? "/" : "", name);
+        char *path = must(malloc(strlen(folder) + strlen(name) + 2));
+        stpcpy(stpcpy(stpcpy(path, folder), folder[0] && name[0] ? "/" : ""), name);
+        return path;
 }
 
 char *tree_parent(const char *path) {
