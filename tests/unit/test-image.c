@@ -94,6 +94,18 @@ static void assert_entry(const char *archive, size_t *offset, const char *name, 
         *offset = (start + strlen(content) + 3) / 4 * 4;
 }
 
+/* The kernel passes over a table whose length or checksum is wrong. */
+static void assert_acpi_table(const char *archive, size_t *offset) {
+        assert_true(starts_with(archive + 110, "kernel/firmware/acpi/"));
+        size_t start = (110 + header_field(archive, 11) + 3) / 4 * 4, size = header_field(archive, 6);
+        assert_memory_equal(archive + start, ((char[]){ 'S', 'S', 'D', 'T', (char)size, 0, 0, 0 }), 8);
+        unsigned char sum = 0;
+        for (size_t i = 0; i < size; i++)
+                sum += (unsigned char)archive[start + i];
+        assert_int_equal(sum, 0);
+        *offset = (start + size + 3) / 4 * 4;
+}
+
 static void the_initramfs_holds_the_agent_and_the_modules_in_order(void **state) {
         const char *folder = *state;
         put(folder, "agent", "agent");
@@ -108,6 +120,7 @@ static void the_initramfs_holds_the_agent_and_the_modules_in_order(void **state)
 
         put(folder, "a.ko", "aaaa");
         assert_int_equal(initrd_pack(agent, folder, &archive, &size, &error), 0);
+        assert_acpi_table(archive, &offset);
         assert_entry(archive, &offset, "dev", S_IFDIR | 0755, "");
         assert_entry(archive, &offset, "dev/console", S_IFCHR | 0600, "");
         assert_entry(archive, &offset, "init", S_IFREG | 0755, "agent");
