@@ -21,6 +21,8 @@ _Static_assert((BRIDGES + 1) * SLOTS_PER_BUS - FIXED_DEVICES >= LIMIT_GRANTS + 1
 /* lpj: or each further processor spends 0.1 s on timing its delay loop, which no emulated device depends on. */
 #define EMULATION_OPTIONS " mitigations=off lpj=10000000"
 
+#define QEMU_NAMESPACE "http://libvirt.org/schemas/domain/qemu/1.0"
+
 typedef struct Xml {
         xmlBufferPtr buffer;
         xmlTextWriterPtr writer;
@@ -218,16 +220,25 @@ static void write_labels(Xml *xml, const DomainSpec *spec) {
                 xml_empty(xml, "seclabel", "type", "none", "model", spec->security_module);
 }
 
+/* With this capability, libvirt reads some 400 properties of the processor before the guest may run, one round trip to
+ * QEMU for each. Without it, it asks for the same bits as CPUID words, all at once. */
+static void write_shortcut(Xml *xml) {
+        xml_open(xml, "qemu:capabilities");
+        xml_empty(xml, "qemu:del", "capability", "cpu-unavailable-features");
+        xml_close(xml);
+}
+
 char *domain_xml(const DomainSpec *spec) {
         scoped_free char *name = domain_name(spec->vm);
         Xml xml = xml_new();
-        xml_open(&xml, "domain", "type", spec->vm->kvm ? "kvm" : "qemu");
+        xml_open(&xml, "domain", "type", spec->vm->kvm ? "kvm" : "qemu", "xmlns:qemu", QEMU_NAMESPACE);
         xml_text(&xml, name, "name");
         write_memory(&xml, spec->memory_bytes);
         write_processor(&xml, spec);
         write_boot(&xml, spec);
         write_devices(&xml, spec);
         write_labels(&xml, spec);
+        write_shortcut(&xml);
         xml_close(&xml);
         return xml_finish(&xml);
 }
