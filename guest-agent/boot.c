@@ -10,12 +10,12 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
 #include "guest-agent/child.h"
 #include "guest-agent/disk.h"
+#include "guest-agent/modules.h"
 #include "proto/guest.h"
 #include "proto/log.h"
 
@@ -78,18 +78,6 @@ static void prepare_process(void) {
         knob_write("/proc/self/oom_score_adj", "-1000");
 }
 
-static void load_modules(void) {
-        scoped_free char *list = knob_read(GUEST_MODULE_LIST);
-        for (char *rest = list, *path; (path = strsep(&rest, "\n"));) {
-                if (!path[0])
-                        continue;
-                scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
-                if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV))
-                        check(-1, path);
-                unlink(path); /* the initramfs is memory */
-        }
-}
-
 /* In memory, so that an upgrade reaches the guest even when its disk is full. */
 static void install_program(void) {
         mkdir(AGENT_RUN, 0755);
@@ -131,7 +119,7 @@ int boot(Error *error) {
         umask(022);
         mount_kernel_file_systems();
         prepare_process();
-        load_modules();
+        modules_load();
         install_program();
         raise_loopback();
 

@@ -116,9 +116,13 @@ static void vsock_listen(void) {
         event_add(must(event_new(agent_loop, fd_move(&fd), EV_READ | EV_PERSIST, on_vsock_caller, NULL)), NULL);
 }
 
-void link_start(void) {
+bool link_uses_vsock(void) {
         scoped_free char *command_line = knob_read("/proc/cmdline");
-        if (command_line && strstr(command_line, GUEST_TRANSPORT_OPTION "vsock")) {
+        return command_line && strstr(command_line, GUEST_TRANSPORT_OPTION "vsock");
+}
+
+void link_start(void) {
+        if (link_uses_vsock()) {
                 vsock_listen();
                 return;
         }

@@ -4,6 +4,7 @@
 #include "proto/rpc.h"
 
 void link_start(void);
+bool link_uses_vsock(void);
 /* NULL while the channel is down. */
 RpcPeer *link_peer(void);
 /* Takes over `params`. Dropped while the channel is down. */

@@ -11,6 +11,7 @@
 #include "guest-agent/etc.h"
 #include "guest-agent/forge.h"
 #include "guest-agent/machine.h"
+#include "guest-agent/modules.h"
 #include "guest-agent/trust.h"
 #include "guest-agent/view.h"
 #include "proto/guest.h"
@@ -53,6 +54,7 @@ static int card_raise(Error *error) {
                                  .rt_gateway = address_of(inet_addr(GUEST_GATEWAY)),
                                  .rt_flags = RTF_UP | RTF_GATEWAY };
 
+        modules_await();
         /* The gate speaks only IPv4, and a client that has no IPv6 address does not try it. */
         knob_write("/proc/sys/net/ipv6/conf/" CARD "/disable_ipv6", "1");
         scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
