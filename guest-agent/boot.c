@@ -122,6 +122,8 @@ int boot(Error *error) {
         modules_load();
         install_program();
         raise_loopback();
+        /* Or the kernel wakes twice a second to see whether to compact its memory. It still does so on demand. */
+        knob_write("/proc/sys/vm/compaction_proactiveness", "0");
 
         mkdir(NEW_ROOT, 0755);
         int r = disk_mount(GUEST_DISK_ROOT, NEW_ROOT, error);
