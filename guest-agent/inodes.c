@@ -1,19 +1,20 @@
 #include "guest-agent/inodes.h"
 
+#include "guest-agent/activity.h"
 #include "guest-agent/agent.h"
 #include "guest-agent/child.h"
 
 #define CACHED_MAX 8000
 #define GROWTH_MAX 2000 /* beyond those that could not be dropped */
-/* The kernel has no event for this, so the count is polled: quickly only while it grows. */
-#define IDLE_INTERVAL_MS 500
+/* The kernel has no event for this, so the count is polled: quickly while it grows, and not at all in an idle guest. */
+#define CALM_INTERVAL_MS 500
 #define BUSY_INTERVAL_MS 50
 #define BUSY_LINGER_MS 2000
 #define DROP_TIMEOUT_MS 30000
 
 static struct {
         struct event *timer;
-        uint64_t last, in_use, grew_ms;
+        uint64_t last, in_use, grew_ms, polled_ms;
         bool dropping;
 } watch;
 
@@ -35,6 +36,11 @@ static void on_dropped(const Error *error, void *userdata) {
         watch.in_use = count_cached();
 }
 
+static void on_stirred(void) {
+        if (watch.timer)
+                timer_start(watch.timer, 0);
+}
+
 static void on_poll(evutil_socket_t fd, short what, void *userdata) {
         uint64_t count = count_cached(), now = now_monotonic_ms();
         if (count > watch.last)
@@ -46,7 +52,14 @@ static void on_poll(evutil_socket_t fd, short what, void *userdata) {
                 watch.dropping = true;
                 job_start(drop, on_dropped, NULL, DROP_TIMEOUT_MS);
         }
-        timer_start(watch.timer, now - watch.grew_ms < BUSY_LINGER_MS ? BUSY_INTERVAL_MS : IDLE_INTERVAL_MS);
+
+        /* A guest that is busy with something else would stir it all the time. */
+        bool too_soon = now - watch.polled_ms < CALM_INTERVAL_MS / 2;
+        watch.polled_ms = now;
+        if (now - watch.grew_ms < BUSY_LINGER_MS)
+                timer_start(watch.timer, BUSY_INTERVAL_MS);
+        else if (too_soon || !activity_await(on_stirred))
+                timer_start(watch.timer, CALM_INTERVAL_MS);
 }
 
 void inodes_watch(bool on) {
@@ -54,6 +67,6 @@ void inodes_watch(bool on) {
                 event_clear(&watch.timer);
         } else if (!watch.timer) {
                 watch.timer = must(evtimer_new(agent_loop, on_poll, NULL));
-                timer_start(watch.timer, IDLE_INTERVAL_MS);
+                timer_start(watch.timer, CALM_INTERVAL_MS);
         }
 }

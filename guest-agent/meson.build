@@ -19,6 +19,7 @@ executable('sbx-agent',
            proto_sources,
            files(
                    'account.c',
+                   'activity.c',
                    'boot.c',
                    'call.c',
                    'child.c',

@@ -225,6 +225,20 @@ def test_a_walk_of_100000_files_loses_none(box, alice, grant):
     assert (walked.stdout.split(), walked.stderr) == (["100000", "100000"], "")
 
 
+@pytest.mark.slow
+def test_an_idle_guests_agent_sleeps_and_still_notices_a_walk(box, alice, grant):
+    tree = alice.mkdir()
+    for number in range(10000):
+        (tree / str(number // 20)).mkdir(exist_ok=True)
+        os.mknod(tree / f"{number // 20}/{number}", 0o644)
+    grant(tree)
+    wait_for(lambda: works(box, 'count() { grep ctxt /proc/1/status; }; test "$(count)" = "$(sleep 3; count)"'))
+    # In the same session, so that only the walk can wake the agent.
+    box.sh(f"""sleep 3; find {tree} -size +0 -type f
+        until read count _ < /sys/kernel/slab/fuse_inode/objects && ((count < 8000)); do sleep 1; done""",
+           root=True, timeout=300)
+
+
 def lend_programs(user, *programs):
     """Copies host programs with their libraries to a new folder, since the image has no compiler and no network."""
     folder = user.mkdir()
