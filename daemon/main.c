@@ -18,6 +18,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/power/clock.h"
 #include "daemon/core/reload.h"
+#include "daemon/core/spare/spare.h"
 #include "daemon/host/disks.h"
 #include "daemon/places.h"
 #include "proto/log.h"
@@ -26,15 +27,17 @@
 #define POWER_OFF_MS 100000 /* less than the unit's TimeoutStopSec */
 #define DRAIN_CHECK_MS 20
 
-static const char usage[] = "Usage: sbxd [--config FILE] [--socket PATH] [--state-dir DIR] [--image-dir DIR]\n"
-                            "\n"
-                            "Runs sandboxes for sbxctl. Stays in the foreground and logs to standard error.\n"
-                            "\n"
-                            "  --config FILE    the administrator's settings (" DEFAULT_CONFIG_PATH ")\n"
-                            "  --socket PATH    where clients connect (" DEFAULT_SOCKET_PATH ")\n"
-                            "  --state-dir DIR  the database and the sandboxes' disks (" DEFAULT_STATE_DIR ")\n"
-                            "  --image-dir DIR  images, which daemons may share (images in the state folder)\n"
-                            "  --version\n";
+static const char usage[] =
+        "Usage: sbxd [--config FILE] [--socket PATH] [--state-dir DIR] [--image-dir DIR] [--no-spare]\n"
+        "\n"
+        "Runs sandboxes for sbxctl. Stays in the foreground and logs to standard error.\n"
+        "\n"
+        "  --config FILE    the administrator's settings (" DEFAULT_CONFIG_PATH ")\n"
+        "  --socket PATH    where clients connect (" DEFAULT_SOCKET_PATH ")\n"
+        "  --state-dir DIR  the database and the sandboxes' disks (" DEFAULT_STATE_DIR ")\n"
+        "  --image-dir DIR  images, which daemons may share (images in the state folder)\n"
+        "  --no-spare       keep no spare VM, whatever the settings say\n"
+        "  --version\n";
 
 static struct {
         const char *config_path;
@@ -50,13 +53,10 @@ static struct {
 /* Returns -1 to go on, or the status to exit with. */
 static int options_parse(int argc, char **argv) {
         static const struct option options[] = {
-                { "config", required_argument, NULL, 'c' },
-                { "socket", required_argument, NULL, 's' },
-                { "state-dir", required_argument, NULL, 'd' },
-                { "image-dir", required_argument, NULL, 'i' },
-                { "help", no_argument, NULL, 'h' },
-                { "version", no_argument, NULL, 'v' },
-                { 0 },
+                { "config", required_argument, NULL, 'c' },    { "socket", required_argument, NULL, 's' },
+                { "state-dir", required_argument, NULL, 'd' }, { "image-dir", required_argument, NULL, 'i' },
+                { "no-spare", no_argument, NULL, 'n' },        { "help", no_argument, NULL, 'h' },
+                { "version", no_argument, NULL, 'v' },         { 0 },
         };
 
         for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) >= 0;)
@@ -72,6 +72,9 @@ static int options_parse(int argc, char **argv) {
                         break;
                 case 'i':
                         self.places.image_dir = optarg;
+                        break;
+                case 'n':
+                        self.daemon.spare_is_barred = true;
                         break;
                 case 'h':
                         fputs(usage, stdout);
@@ -110,7 +113,8 @@ static void process_prepare(void) {
 
 /* Lets changes that have begun come to their end, within reason. The next sbxd copes with any that have not. */
 static void on_drain(evutil_socket_t fd, short what, void *userdata) {
-        bool busy = tasks_off_loop() > 0 || brokers_are_refreshing(&self.daemon);
+        bool busy = tasks_off_loop() > 0 || brokers_are_refreshing(&self.daemon) || spare_is_leaving() ||
+                    vms_are_being_discarded();
         Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &self.daemon.sandboxes, link)
                 busy |= sandbox->locked || sandbox->stoppers > 0 || (self.powering_off && sandbox->machine);
@@ -138,6 +142,8 @@ static void on_signal(evutil_socket_t number, short what, void *userdata) {
         sd_notify(false, "STOPPING=1");
         server_free(ptr_move(&self.server));
         images_cancel_build(&self.daemon);
+        self.daemon.spare_is_barred = true;
+        spare_review(&self.daemon);
 
         Sandbox *sandbox;
         if (self.powering_off)

@@ -67,6 +67,7 @@ subdir('core/port')
 subdir('core/power')
 subdir('core/setup')
 subdir('core/snapshot')
+subdir('core/spare')
 subdir('core/tool')
 core = declare_dependency(
         link_with: static_library('core', core_sources, dependencies: [host, store, yaml_settings]),

@@ -19,7 +19,6 @@
 #include "proto/guest.h"
 #include "proto/log.h"
 
-#define NEW_ROOT "/sysroot"
 #define DATA_ONLY (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define DESCRIPTORS_MAX 524288
 
@@ -100,7 +99,7 @@ static int switch_root(Error *error) {
         static const char *const carried[] = { "/dev", "/proc", "/sys", "/run" };
 
         /* Each place is checked first: after a failure half-way, the agent could not reach the host. */
-        if (chdir(NEW_ROOT) < 0)
+        if (chdir(BOOT_ROOT) < 0)
                 return error_system(error, errno, "cannot enter the root disk");
         for (size_t i = 0; i < N_ELEMENTS(carried); i++) {
                 struct stat status;
@@ -125,7 +124,18 @@ int boot(Error *error) {
         /* Or the kernel wakes twice a second to see whether to compact its memory. It still does so on demand. */
         knob_write("/proc/sys/vm/compaction_proactiveness", "0");
 
-        mkdir(NEW_ROOT, 0755);
-        int r = disk_mount(GUEST_DISK_ROOT, NEW_ROOT, error);
+        mkdir(BOOT_ROOT, 0755);
+        return disk_mount(GUEST_DISK_ROOT, BOOT_ROOT, error);
+}
+
+int boot_release_disks(Error *error) {
+        umount2(BOOT_ROOT GUEST_HOME, UMOUNT_NOFOLLOW);
+        if (disk_is_mounted(BOOT_ROOT) && umount(BOOT_ROOT) < 0)
+                return error_system(error, errno, "cannot unmount the root disk");
+        return 0;
+}
+
+int boot_enter_root(Error *error) {
+        int r = disk_is_mounted(BOOT_ROOT) ? 0 : disk_mount(GUEST_DISK_ROOT, BOOT_ROOT, error);
         return r < 0 ? r : switch_root(error);
 }

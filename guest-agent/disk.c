@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -48,6 +49,11 @@ static int try_mount(void *userdata, Error *error) {
 
 int disk_mount(const char *serial, const char *target, Error *error) {
         return retry_for(DISK_WAIT_MS, try_mount, &(DiskMount){ serial, target }, error);
+}
+
+bool disk_is_mounted(const char *target) {
+        struct stat root, folder;
+        return stat("/", &root) == 0 && stat(target, &folder) == 0 && root.st_dev != folder.st_dev;
 }
 
 int disk_grow(const char *serial, const char *target, Error *error) {

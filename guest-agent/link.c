@@ -16,6 +16,7 @@
 #include "guest-agent/port.h"
 #include "guest-agent/session.h"
 #include "guest-agent/snapshot.h"
+#include "guest-agent/spare.h"
 #include "guest-agent/wake.h"
 #include "proto/channel/channel.h"
 #include "proto/guest.h"
@@ -63,8 +64,9 @@ static void on_channel_closed(Channel *channel, const Error *why, void *userdata
 }
 
 static void on_channel_ready(Channel *channel, struct bufferevent *control, void *userdata) {
-        static const RpcMethod *const tables[] = { machine_methods, folder_methods, network_methods,  session_methods,
-                                                   managed_methods, wake_methods,   snapshot_methods, NULL };
+        static const RpcMethod *const tables[] = { machine_methods,  folder_methods,  network_methods,
+                                                   session_methods,  managed_methods, wake_methods,
+                                                   snapshot_methods, spare_methods,   NULL };
         static const RpcPeerSpec spec = { .tables = tables, .closed = on_peer_closed };
         state.peer = rpc_peer_new_stream(control, &spec, NULL);
 }

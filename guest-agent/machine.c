@@ -31,7 +31,7 @@
 #define SHUTDOWN_GRACE_MS 3000
 #define SERVICES_GRACE_MS 60000
 #define SHUTDOWN_KILL_MS 2000
-#define SHUTDOWN_POLL_MS 20
+#define SHUTDOWN_POLL_MS 5
 #define WAITERS_MAX 8
 
 typedef struct Setup {
@@ -53,7 +53,8 @@ typedef struct Waiters {
 
 static struct {
         Error boot_error;
-        bool ready, stopping, wants_systemd;
+        bool entered, ready, stopping, wants_systemd;
+        bool keeps_disks; /* they outlast the shutdown */
         char hostname[LIMIT_NAME_BYTES + 1];
         uid_t uid;
         gid_t gid;
@@ -64,15 +65,30 @@ static struct {
 } machine = { .state_fd = -1 };
 
 void machine_boot(void) {
-        if (boot(&machine.boot_error) < 0) {
+        if (boot(&machine.boot_error) < 0)
+                log_error("%s", machine.boot_error.message);
+        else
+                machine.boot_error.code = 0;
+        mounts_init();
+}
+
+/* Not part of the boot, so that a spare can still trade its disks for a sandbox's. */
+static void enter_root(void) {
+        machine.entered = true;
+        if (boot_enter_root(&machine.boot_error) < 0) {
                 log_error("%s", machine.boot_error.message);
                 return;
         }
         machine.boot_error.code = 0;
         mkdir(AGENT_STATE, 0700);
         machine.state_fd = job_share_fd(open(AGENT_STATE, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-        mounts_init();
         kept_init();
+}
+
+int machine_check_unused(Error *error) {
+        if (machine.boot_error.code)
+                return error_copy(error, &machine.boot_error);
+        return machine.entered || machine.stopping ? error_set(error, EBUSY, NULL, "the guest is in use") : 0;
 }
 
 int machine_check_ready(Error *error) {
@@ -114,17 +130,12 @@ static int grow_disks(void *userdata, Error *error) {
         return MIN(root, home);
 }
 
-static bool home_is_mounted(void) {
-        struct stat root, home;
-        return stat("/", &root) == 0 && stat(GUEST_HOME, &home) == 0 && root.st_dev != home.st_dev;
-}
-
 static int set_up(void *userdata, Error *error) {
-        /* First, since the home disk is still on its way. */
+        /* First, since the home disk may still be on its way. */
         account_install(machine.hostname, machine.uid, machine.gid);
 
         mkdir(GUEST_HOME, 0755);
-        int r = home_is_mounted() ? 0 : disk_mount(GUEST_DISK_HOME, GUEST_HOME, error);
+        int r = disk_is_mounted(GUEST_HOME) ? 0 : disk_mount(GUEST_DISK_HOME, GUEST_HOME, error);
         if (r < 0)
                 return r;
         mountpoints_remove_stale();
@@ -144,6 +155,8 @@ static void on_set_up(const Error *error, void *userdata) {
 
 static int handle_setup(RpcCall *call, const void *params, json_t **result, Error *error) {
         const Setup *setup = params;
+        if (machine_check_unused(error) == 0)
+                enter_root();
         if (machine.boot_error.code)
                 return error_copy(error, &machine.boot_error);
         if (machine.stopping)
@@ -189,7 +202,7 @@ static int close_disks(void *userdata, Error *error) {
         int r = view_bare() ? view_enter(view_bare(), error) : 0;
         if (r < 0)
                 return r;
-        int home = home_is_mounted() ? disk_close(GUEST_HOME, error) : 0;
+        int home = disk_is_mounted(GUEST_HOME) ? disk_close(GUEST_HOME, error) : 0;
         int root = disk_close("/", error);
         return MIN(root, home);
 }
@@ -210,12 +223,21 @@ static void on_shutdown_poll(evutil_socket_t fd, short what, void *userdata) {
         }
         sessions_abandon();
         event_clear(&machine.shutdown_timer);
-        job_start(close_disks, on_disks_closed, NULL, FLUSH_TIMEOUT_MS);
+        if (machine.keeps_disks)
+                job_start(close_disks, on_disks_closed, NULL, FLUSH_TIMEOUT_MS);
+        else
+                waiters_answer(&machine.shutdown, NULL);
 }
 
-static int handle_shutdown(RpcCall *call, const void *params, json_t **result, Error *error) {
+/* What a process has written to a shared folder reaches the host when its files are closed, at its end at the latest.
+ */
+static int handle_end(RpcCall *call, const void *params, json_t **result, Error *error) {
         if (machine.boot_error.code)
                 return 0;
+        if (!machine.entered) {
+                machine.stopping = true;
+                return boot_release_disks(error);
+        }
         if (machine.shutdown.count == 0) {
                 machine.stopping = true;
                 machine.shutdown_started_ms = now_monotonic_ms();
@@ -228,6 +250,11 @@ static int handle_shutdown(RpcCall *call, const void *params, json_t **result, E
                 timer_start(machine.shutdown_timer, 0);
         }
         return waiters_add(&machine.shutdown, call, error);
+}
+
+static int handle_shutdown(RpcCall *call, const void *params, json_t **result, Error *error) {
+        machine.keeps_disks = true;
+        return handle_end(call, params, result, error);
 }
 
 static const RpcField setup_fields[] = {
@@ -251,6 +278,7 @@ const RpcMethod machine_methods[] = {
         { "guest.setup", handle_setup, setup_fields, sizeof(Setup), "Takes on a sandbox's identity and home disk." },
         { "guest.configure", handle_configure, configure_fields, sizeof(Configuration),
           "Follows the folders: covers the local ones, and lets systemd start." },
+        { "guest.end", handle_end, NULL, 0, "Ends every process, for disks that are about to be deleted." },
         { "guest.shutdown", handle_shutdown, NULL, 0, "Ends every process and leaves both disks clean." },
         { 0 },
 };

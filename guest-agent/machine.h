@@ -9,6 +9,8 @@
 void machine_boot(void);
 /* Fails before guest.setup is done, and after guest.shutdown has begun. */
 int machine_check_ready(Error *error);
+/* Fails once a sandbox has begun to set the guest up. */
+int machine_check_unused(Error *error);
 uid_t machine_uid(void);
 gid_t machine_gid(void);
 /* AGENT_STATE on the root disk, whatever is mounted over it later. */

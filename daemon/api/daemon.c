@@ -4,6 +4,7 @@
 #include "daemon/core/image/build.h"
 #include "daemon/core/power/quota-settings.h"
 #include "daemon/core/reload.h"
+#include "daemon/core/spare/spare.h"
 #include "daemon/core/trust.h"
 #include "daemon/host/doctor.h"
 #include "proto/rule.h"
@@ -79,6 +80,16 @@ static void check_quotas(const Config *config, json_t *checks) {
         }
 }
 
+static void check_spare(const Daemon *daemon, json_t *checks) {
+        json_auto_t *spare = spare_describe(daemon);
+        const char *state = json_get_string(spare, "state");
+        check_add(checks, "spare", "ok",
+                  state                     ? state
+                  : spare_is_wanted(daemon) ? "none until after the next start"
+                                            : "turned off",
+                  "");
+}
+
 static json_t *check_this_host(Client *client) {
         Daemon *daemon = client->daemon;
         ImageSource source = build_source(daemon->config, daemon->config->distribution);
@@ -93,6 +104,7 @@ static json_t *check_this_host(Client *client) {
                 check_add(checks, "trust", "failed", trust->problem.message, trust->problem.hint);
         else
                 check_add(checks, "trust", "ok", count, "");
+        check_spare(daemon, checks);
         if (client->owner.uid == 0)
                 check_quotas(daemon->config, checks);
         broker_check(daemon, &client->owner, NULL, 0, checks);
@@ -104,6 +116,7 @@ static int doctor(RpcCall *call, const void *params, json_t **result, Error *err
         const char *host = ((const Doctor *)params)->host;
         if (!host) {
                 *result = json_pack("{so}", "checks", check_this_host(client));
+                json_object_set_new(*result, "spare", spare_describe(client->daemon));
                 return 0;
         }
 
@@ -114,6 +127,11 @@ static int doctor(RpcCall *call, const void *params, json_t **result, Error *err
         json_t *checks = must(json_array());
         broker_check(client->daemon, &client->owner, target.host, target.port ? target.port : 443, checks);
         *result = json_pack("{so}", "checks", checks);
+        return 0;
+}
+
+static int status(RpcCall *call, const void *params, json_t **result, Error *error) {
+        *result = json_pack("{so}", "spare", spare_describe(api_client(call)->daemon));
         return 0;
 }
 
@@ -190,7 +208,9 @@ const RpcMethod daemon_methods[] = {
           "An OpenRPC document, with the limits under `x-limits`." },
         { "daemon.doctor", doctor, doctor_fields, sizeof(Doctor),
           "Checks what the host has and lacks, or the way to another.",
-          "`checks`, each with `name`, `status` (`ok`, `warning` or `failed`), `detail` and `hint`." },
+          "`checks`, each with `name`, `status` (`ok`, `warning` or `failed`), `detail` and `hint`. Without `host`, also `spare`." },
+        { "daemon.status", status, NULL, 0, "Tells what sbxd keeps ready.",
+          "`spare`: null, or the spare VM's `state`, which is `booting` or `ready`." },
         { "daemon.reload", reload_settings, NULL, 0,
           "Reads the administrator's settings and CAs again. Only for root. After an error the old ones stay.",
           "`needs_restart`: the changed keys that take effect only when sbxd starts." },

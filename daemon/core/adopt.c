@@ -14,6 +14,7 @@
 #include "daemon/core/snapshot/snapshot.h"
 #include "daemon/host/hypervisor.h"
 #include "daemon/host/image-use.h"
+#include "daemon/host/spare-disks.h"
 #include "proto/log.h"
 
 typedef struct Found {
@@ -153,6 +154,7 @@ int daemon_adopt(Daemon *daemon, Error *error) {
                 vm_discard(daemon->host, &vms[i]);
         }
         hypervisor_take_over(daemon->host, n_found > found.n_vms);
+        spare_disks_sweep(daemon->host);
         image_loans_sweep(daemon->host);
         builders_sweep(daemon);
         cache_sizes_adopt(daemon);

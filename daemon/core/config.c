@@ -89,6 +89,8 @@ static const RpcField config_fields[] = {
         { "session_grant_timeout", RPC_DURATION, RPC_OPTIONAL, AT(session_grant_timeout_ms), "Then it ends.", 100,
           YEAR_MS },
         { "idle_timeout", RPC_DURATION, RPC_OPTIONAL, AT(idle_timeout_ms), "Then a sandbox stops.", 0, YEAR_MS },
+        { "spare", RPC_BOOL, RPC_OPTIONAL, AT(spare), "Keep a booted VM for the next start." },
+        { "spare_timeout", RPC_DURATION, RPC_OPTIONAL, AT(spare_timeout_ms), "Then it is removed.", 100, YEAR_MS },
         { "audit_size", RPC_SIZE, RPC_OPTIONAL, AT(audit_bytes), "Each owner's audit log.", 4 * KIB, 1024 * GIB },
         { "cache_size", RPC_SIZE, RPC_OPTIONAL, AT(cache_bytes), "Each shared cache.", MIB, DISK_MAX },
         { 0 },
@@ -247,6 +249,8 @@ int config_load(const char *path, const char *helper_dir, Config *config, Error 
                                     .request_timeout_ms = 30 * MINUTE_MS,
                                     .session_grant_timeout_ms = MINUTE_MS * 60 * 12,
                                     .idle_timeout_ms = 30 * MINUTE_MS,
+                                    .spare = true,
+                                    .spare_timeout_ms = MINUTE_MS * 60 * 4,
                                     .audit_bytes = 256 * MIB,
                                     .cache_bytes = 10 * GIB,
                             } };

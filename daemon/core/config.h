@@ -45,8 +45,10 @@ typedef struct Config {
         uint64_t request_timeout_ms;
         uint64_t session_grant_timeout_ms;
         uint64_t idle_timeout_ms; /* 0: never stop */
-        uint64_t audit_bytes;     /* for each owner */
-        uint64_t cache_bytes;     /* of each shared cache of each owner */
+        bool spare;
+        uint64_t spare_timeout_ms;
+        uint64_t audit_bytes; /* for each owner */
+        uint64_t cache_bytes; /* of each shared cache of each owner */
 } Config;
 
 /* Blocks. With a NULL path, reads DEFAULT_CONFIG_PATH if it is there. What the file leaves out gets its default. */

@@ -25,8 +25,10 @@ typedef struct Daemon {
         struct Reloader *reloader;
         LIST_HEAD(, Broker) brokers;
         LIST_HEAD(, Monitor) monitors; /* of the sandboxes that have needed theirs */
-        bool kvm_is_broken;            /* it was offered, but a guest answered only under emulation */
-        bool kvm_works;                /* a guest has answered under it */
+        struct Spare *spare;
+        bool spare_is_barred; /* by sbxd's command line, or since it is ending */
+        bool kvm_is_broken;   /* it was offered, but a guest answered only under emulation */
+        bool kvm_works;       /* a guest has answered under it */
 } Daemon;
 
 /* Who asked for something, and where to tell them how it is going. */

@@ -74,18 +74,32 @@ void sandbox_stop(Sandbox *sandbox, const char *by, const char *detail) {
         sandbox_stop_and_lock(sandbox, by, detail, &lock, NULL);
 }
 
+static void remains_run(void *remains) {
+        off_loop_void(disk_remains_free(remains));
+}
+
+static int disks_delete(Sandbox *sandbox, Error *error) {
+        DiskRemains *remains = NULL;
+        int r = off_loop(disks_remove(sandbox->daemon->host, sandbox->id, &remains, error));
+        if (remains)
+                task_start(remains_run, remains);
+        return r;
+}
+
 int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
         /* For the next sbxd, if this one is killed. A removal goes on even if that cannot be stored. */
         store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, true, NULL);
 
         /* What a guest has written to a shared folder may still be in its page cache, so it shuts down even now. */
+        if (sandbox->machine)
+                sandbox->machine->doomed = true;
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         int r = stop_and_lock(sandbox, true, &lock, error);
         if (r < 0)
                 return r;
 
         /* The disks go first: on a full host, that makes room for the rest. */
-        r = off_loop(disks_remove(sandbox->daemon->host, sandbox->id, error));
+        r = disks_delete(sandbox, error);
         if (r < 0) {
                 /* Its owner may go on using it. What sbxd removes may be half made, so the next sbxd tries again. */
                 if (!streq(by, "sbxd"))

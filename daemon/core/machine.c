@@ -79,6 +79,17 @@ int machine_adopt(Sandbox *sandbox, const Vm *vm, const json_t *row) {
         return 0;
 }
 
+static int guest_shut_down(Machine *machine, Error *error) {
+        /* A VM that an older sbxd started does not know guest.end. */
+        int r = machine->doomed ? guest_call(machine, "guest.end", NULL, SHUTDOWN_TIMEOUT_MS, NULL, error) : -EIO;
+        return r == -EIO ? guest_call(machine, "guest.shutdown", NULL, SHUTDOWN_TIMEOUT_MS, NULL, error) : r;
+}
+
+static void machine_kill(Machine *machine) {
+        void (*kill)(Host *, const Vm *) = machine->doomed ? vm_cut_off : vm_kill;
+        off_loop_void(kill(machine->host, &machine->vm));
+}
+
 void machine_halt(Machine *unreferenced, bool gently) {
         scoped(machine_unref) Machine *machine = machine_ref(unreferenced);
         Sandbox *sandbox = machine->sandbox;
@@ -95,12 +106,11 @@ void machine_halt(Machine *unreferenced, bool gently) {
         Error error;
         if (gently && vm_note_halting(machine->host, &machine->vm, &error) < 0)
                 log_warning("%s: %s", sandbox->name, error.message);
-        if (gently && machine->channel_up &&
-            guest_call(machine, "guest.shutdown", NULL, SHUTDOWN_TIMEOUT_MS, NULL, &error) < 0)
+        if (gently && machine->channel_up && guest_shut_down(machine, &error) < 0)
                 log_warning("%s did not shut down cleanly: %s", sandbox->name, error.message);
 
         link_close(machine);
-        off_loop_void(vm_kill(machine->host, &machine->vm));
+        machine_kill(machine);
         machine->halted = true;
         condition_wake(&sandbox->changed);
 }
@@ -110,21 +120,23 @@ typedef struct Discard {
         Vm vm;
 } Discard;
 
+static unsigned discards;
+
 static void discard_run(void *argument) {
         scoped_free Discard *discard = argument;
         off_loop_void(vm_remove(discard->host, &discard->vm));
+        discards--;
 }
 
 void vm_discard(Host *host, const Vm *vm) {
         Discard *discard = xnew(Discard);
         *discard = (Discard){ host, *vm };
+        discards++;
         task_start(discard_run, discard);
 }
 
-static void machine_reclaim(Machine *machine) {
-        /* Again, for whatever was being launched while it halted. */
-        vm_kill(machine->host, &machine->vm);
-        disks_reclaim(machine->host, machine->sandbox->id);
+bool vms_are_being_discarded(void) {
+        return discards > 0;
 }
 
 void machine_release(Machine *machine) {
@@ -132,7 +144,8 @@ void machine_release(Machine *machine) {
         machine_halt(machine, false);
         while (machine->reconnecting)
                 task_wait(&sandbox->changed, 0);
-        off_loop_void(machine_reclaim(machine));
+        machine_kill(machine); /* again, for whatever was being launched while it halted */
+        off_loop_void(disks_reclaim(machine->host, sandbox->id));
 
         Error error;
         if (store_machine_delete(sandbox->daemon->store, sandbox->id, &error) < 0)

@@ -34,6 +34,7 @@ struct Machine {
         VmUse use, earlier_use;
 
         bool halting, halted;
+        bool doomed; /* its disks are about to be deleted, so nobody waits for them to be flushed or closed */
 };
 
 /* Becomes sandbox->machine, which holds the reference. */
@@ -55,6 +56,8 @@ void machine_halt(Machine *machine, bool gently);
 void machine_release(Machine *machine);
 /* Removes a VM that no sandbox has, in the background. */
 void vm_discard(Host *host, const Vm *vm);
+/* Such a VM still has its uids. */
+bool vms_are_being_discarded(void);
 
 /* link.c. All but the first three wait. */
 void link_repair(Machine *machine, const char *why);

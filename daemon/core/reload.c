@@ -3,6 +3,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/power/quota-settings.h"
+#include "daemon/core/spare/spare.h"
 #include "daemon/core/trust.h"
 #include "proto/log.h"
 
@@ -74,6 +75,7 @@ static void apply(Daemon *daemon, const Config *config, Trust *trust) {
         daemon->trust = trust;
 
         network_reload(daemon);
+        spare_review(daemon);
         Sandbox *sandbox;
         if (idle_timeout_changed)
                 TAILQ_FOREACH(sandbox, &daemon->sandboxes, link)

@@ -8,11 +8,16 @@
 #include "daemon/core/power/quota.h"
 #include "daemon/core/setup/setup.h"
 #include "daemon/core/snapshot/snapshot.h"
+#include "daemon/core/spare/spare.h"
 #include "proto/limits.h"
 #include "proto/log.h"
 
 #define HELLO_TIMEOUT_MS (LIMIT_BOOT_SECONDS * 1000)
 #define KVM_HELLO_TIMEOUT_MS (LIMIT_KVM_BOOT_SECONDS * 1000) /* when emulation is there to fall back on */
+#define SPARE_TIMEOUT_MS 20000 /* for a guest that has answered before, and has nothing else to do */
+#define UIDS_WAIT_MS 30000
+#define UIDS_PAUSE_MS 50
+#define SEED_SIZE 129 /* hexadecimal digits, and a NUL */
 
 typedef struct Start {
         Sandbox *sandbox;
@@ -21,6 +26,7 @@ typedef struct Start {
         Image image;
         char *initrd;
         Machine *machine;
+        bool has_new_disks; /* those of its spare */
 } Start;
 
 static int finish_restore(Start *start, Error *error) {
@@ -42,7 +48,7 @@ static int check_disks(Start *start, Error *error) {
         return 0;
 }
 
-/* So that nothing is built for a start that cannot be. The check that counts is boot_once()'s. */
+/* So that nothing is built for a start that cannot be. The check that counts comes with the machine. */
 static int check_quota(Start *start, Error *error) {
         return quota_reserve_start(start->sandbox, NULL, error);
 }
@@ -56,8 +62,75 @@ static int record_start(Start *start, Error *error) {
         return audit_record(start->sandbox, &(AuditEntry){ "lifecycle", "start", NULL, "allow", "user" }, error);
 }
 
+static int announce(Start *start, Error *error) {
+        caller_progress(start->caller, "Starting %s", start->sandbox->name);
+        return 0;
+}
+
+/* Whatever is wrong with a spare, a VM of the sandbox's own is booted in its place. */
+static int give_up_spare(Start *start, const Error *why) {
+        if (!start->sandbox->stoppers)
+                log_warning("%s cannot use the spare VM: %s", start->sandbox->name, why->message);
+        machine_release(ptr_move(&start->machine));
+        start->has_new_disks = false;
+        return 0;
+}
+
+static int claim_guest(Start *start, Error *error) {
+        char seed[SEED_SIZE];
+        random_hex(seed, sizeof(seed));
+        int r = machine_watch(start->machine, error);
+        if (r == 0)
+                r = link_open(start->machine, SPARE_TIMEOUT_MS, error);
+        return r < 0 ? r
+                     : guest_call(start->machine, "spare.claim",
+                                  json_pack("{ss sb}", "seed", seed, "keep_disks", start->has_new_disks),
+                                  SPARE_TIMEOUT_MS, NULL, error);
+}
+
+static int claim_spare(Start *start, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        if (sandbox->is_builder)
+                return 0;
+
+        Vm vm;
+        uint64_t disk_bytes;
+        QuotaHold *hold = NULL;
+        int r = quota_reserve_start(sandbox, &hold, error);
+        bool taken = r == 0 && spare_take(sandbox, &start->image, start->initrd, &vm, &disk_bytes);
+        quota_release(hold);
+        if (!taken)
+                return r;
+
+        start->machine = machine_new(sandbox, &vm, start->caller->owner, &sandbox->resources);
+        start->has_new_disks = !sandbox->image && disk_bytes == sandbox->resources.disk;
+        return claim_guest(start, error) < 0 ? give_up_spare(start, error) : 0;
+}
+
 static int make_disks(Start *start, Error *error) {
+        if (start->has_new_disks)
+                return root_take_over(start->sandbox, &start->image, &start->machine->vm, error);
         return root_prepare(start->sandbox, start->caller, &start->image, error);
+}
+
+static int swap_disks(Start *start, Error *error) {
+        if (!start->machine || start->has_new_disks)
+                return 0;
+        int r = off_loop(vm_swap_disks(start->host, &start->machine->vm, &start->image, start->sandbox->id, error));
+        return r < 0 ? give_up_spare(start, error) : 0;
+}
+
+/* The last uids may be with the spare, or with a VM that is on its way out. */
+static int prepare_vm(Start *start, bool allow_kvm, Vm *vm, Error *error) {
+        Sandbox *sandbox = start->sandbox;
+        for (uint64_t deadline = deadline_in(UIDS_WAIT_MS);;) {
+                bool may_pass = sandbox->daemon->spare || spare_is_leaving() || vms_are_being_discarded();
+                int r = off_loop(vm_prepare(start->host, allow_kvm, vm, error));
+                if (r != -EDQUOT || !may_pass || sandbox->stoppers || now_monotonic_ms() >= deadline)
+                        return r;
+                spare_drop(sandbox->daemon);
+                task_wait(&sandbox->changed, deadline_in(UIDS_PAUSE_MS));
+        }
 }
 
 static int explain_silence(Machine *machine, Error *error) {
@@ -80,7 +153,7 @@ static int boot_once(Start *start, bool allow_kvm, Error *error) {
         QuotaHold *hold = NULL;
         int r = quota_reserve_start(sandbox, &hold, error);
         if (r == 0)
-                r = off_loop(vm_prepare(start->host, allow_kvm, &vm, error));
+                r = prepare_vm(start, allow_kvm, &vm, error);
         quota_release(hold);
         if (r < 0)
                 return r;
@@ -100,7 +173,8 @@ static int boot_once(Start *start, bool allow_kvm, Error *error) {
 
 static int boot(Start *start, Error *error) {
         Daemon *daemon = start->sandbox->daemon;
-        caller_progress(start->caller, "Starting %s", start->sandbox->name);
+        if (start->machine)
+                return 0;
         int r = boot_once(start, !daemon->kvm_is_broken, error);
         /* On a very busy host, an emulated kernel with several processors now and then crashes as it boots. */
         if (r == -ENOTCONN && start->machine && !start->machine->vm.kvm && !start->sandbox->stoppers) {
@@ -119,10 +193,11 @@ static int boot(Start *start, Error *error) {
         return r;
 }
 
-static int plug_disks(Start *start, Error *error) {
+static int grow_disks(Start *start, Error *error) {
         Machine *machine = start->machine;
-        int r = off_loop(vm_plug_home(start->host, &machine->vm, start->sandbox->id, error));
-        return r < 0 ? r : off_loop(vm_grow_disks(start->host, &machine->vm, machine->resources.disk, error));
+        return start->has_new_disks
+                       ? 0
+                       : off_loop(vm_grow_disks(start->host, &machine->vm, machine->resources.disk, error));
 }
 
 static int set_up_guest(Start *start, Error *error) {
@@ -152,8 +227,9 @@ static int record_machine(Start *start, Error *error) {
 }
 
 static int (*const steps[])(Start *start, Error *error) = {
-        finish_restore, check_disks,  check_quota,    find_image,   record_start,  make_disks,  boot,
-        plug_disks,     set_up_guest, renew_identity, name_mirrors, share_folders, apply_setup, record_machine,
+        finish_restore, check_disks,  check_quota,   find_image,  record_start,   announce,
+        claim_spare,    make_disks,   swap_disks,    boot,        grow_disks,     set_up_guest,
+        renew_identity, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
@@ -169,6 +245,9 @@ static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
         free(start.initrd);
         if (r == 0) {
                 sandbox_set_state(sandbox, SANDBOX_RUNNING);
+                if (!sandbox->is_builder)
+                        spare_refill(sandbox->daemon,
+                                     &(SpareKind){ start.image, start.machine->resources, start.machine->vm.kvm });
                 return 0;
         }
 

@@ -173,10 +173,29 @@ void disks_reclaim(Host *host, const char *id) {
         files_remove_tree(drafts, NULL);
 }
 
-int disks_remove(Host *host, const char *id, Error *error) {
+struct DiskRemains {
+        int root, home;
+};
+
+static int hold(const Host *host, const char *id, const char *name) {
+        scoped_free char *path = disks_path(host, id, name);
+        return open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void disk_remains_free(DiskRemains *remains) {
+        fd_close(&remains->root);
+        fd_close(&remains->home);
+        free(remains);
+}
+
+int disks_remove(Host *host, const char *id, DiskRemains **remains, Error *error) {
         /* An empty id would name the disks of every sandbox. */
         if (!id_is_valid(id))
                 return error_set(error, EINVAL, NULL, "\"%s\" is not the id of a sandbox", id);
+        if (!host_is_full(host)) {
+                *remains = xnew(DiskRemains);
+                **remains = (DiskRemains){ hold(host, id, DISK_FILE_ROOT), hold(host, id, DISK_FILE_HOME) };
+        }
         scoped_free char *folder = disks_path(host, id, "");
         return files_remove_tree(folder, error);
 }

@@ -22,5 +22,9 @@ typedef struct DisksUsage {
 DisksUsage disks_usage(Host *host, const char *id);
 /* Takes the disks back from the uid of a VM that has ended. */
 void disks_reclaim(Host *host, const char *id);
-int disks_remove(Host *host, const char *id, Error *error);
+/* Freeing a large file's blocks takes long. So where the host has room, the two disks only lose their names here, and
+ * their blocks go with `*remains`, which may stay NULL. */
+typedef struct DiskRemains DiskRemains;
+int disks_remove(Host *host, const char *id, DiskRemains **remains, Error *error);
+void disk_remains_free(DiskRemains *remains);
 int disks_list(Host *host, char (**ids)[ID_SIZE], size_t *count, Error *error);

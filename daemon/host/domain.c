@@ -196,6 +196,8 @@ static void write_devices(Xml *xml, const DomainSpec *spec) {
         }
         write_disk(xml, spec->root_disk, spec->image_disk ? "qcow2" : "raw", spec->image_disk, DOMAIN_TARGET_ROOT,
                    GUEST_DISK_ROOT);
+        if (spec->home_disk)
+                write_disk(xml, spec->home_disk, "qcow2", NULL, DOMAIN_TARGET_HOME, GUEST_DISK_HOME);
         write_transport(xml, spec);
         write_network_card(xml, spec);
 
@@ -240,6 +242,12 @@ char *domain_xml(const DomainSpec *spec) {
         write_labels(&xml, spec);
         write_shortcut(&xml);
         xml_close(&xml);
+        return xml_finish(&xml);
+}
+
+char *domain_root_xml(const char *path, const char *image_disk) {
+        Xml xml = xml_new();
+        write_disk(&xml, path, "qcow2", image_disk, DOMAIN_TARGET_ROOT, GUEST_DISK_ROOT);
         return xml_finish(&xml);
 }
 

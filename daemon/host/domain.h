@@ -5,6 +5,8 @@
 
 #define DOMAIN_TARGET_ROOT "vda"
 #define DOMAIN_TARGET_HOME "vdb"
+#define DOMAIN_ALIAS_ROOT "virtio-disk0" /* libvirt derives these from the targets */
+#define DOMAIN_ALIAS_HOME "virtio-disk1"
 
 typedef struct DomainSpec {
         const Vm *vm;
@@ -13,6 +15,7 @@ typedef struct DomainSpec {
         uint64_t memory_bytes;
         const char *kernel, *initrd;
         const char *root_disk, *image_disk; /* without an image below it, the root disk is raw */
+        const char *home_disk;
         const char *tap;
         const char *console_socket;
         const char *channel_socket;  /* used without vsock */
@@ -23,6 +26,7 @@ char *domain_name(const Vm *vm);
 /* The uid is already unique on the host, and so serves as the VM's vsock address too. */
 unsigned domain_vsock_address(const Vm *vm);
 char *domain_xml(const DomainSpec *spec);
+char *domain_root_xml(const char *path, const char *image_disk);
 char *domain_home_xml(const char *path);
 char *domain_share_alias(const char *id);
 char *domain_share_xml(const char *id, const char *socket_path);

@@ -14,6 +14,7 @@ struct Host {
 #define DISK_FILE_DRAFT "root.raw" /* in its place, for a builder */
 #define DISK_FILE_HOME "home.qcow2"
 #define IMAGE_DETAILS_FILE "details.json"
+#define VM_DISKS_LINK "disks" /* see spare-disks.h */
 #define VM_CHANNEL_SOCKET "qemu/channel.sock"
 
 /* Each returns a new string. An empty `name` gives the folder itself. */

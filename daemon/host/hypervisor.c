@@ -18,7 +18,7 @@
 #define PROBE_TIMEOUT_S 180 /* for calls in which libvirt may probe QEMU */
 #define CALL_TIMEOUT_S 60
 #define RELEASE_TIMEOUT_MS 10000 /* for a guest to let go of a device */
-#define RELEASE_PAUSE_US 50000
+#define RELEASE_PAUSE_US 10000
 
 typedef struct Call Call;
 /* Returns a negative number if libvirt has set an error. `domain` is NULL in a call that is about no VM. */

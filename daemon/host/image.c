@@ -155,3 +155,10 @@ int image_initrd(Host *host, const Image *image, char **out, Error *error) {
                 *out = ptr_move(&path);
         return r;
 }
+
+uint64_t image_initrd_stamp(const char *path) {
+        struct stat status;
+        return stat(path, &status) < 0
+                       ? 0
+                       : (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec;
+}

@@ -57,3 +57,5 @@ int image_list(Host *host, Image **images, size_t *count, Error *error);
 
 /* The initramfs that holds today's sbx-agent and this image's modules. Made on first use. */
 int image_initrd(Host *host, const Image *image, char **path, Error *error);
+/* Changes whenever that file is made anew. */
+uint64_t image_initrd_stamp(const char *path);

@@ -26,6 +26,7 @@ host_sources = files(
         'reconcile.c',
         'share.c',
         'snapshots.c',
+        'spare-disks.c',
         'virtiofsd.c',
         'vm-channel.c',
         'vm-network.c',

@@ -76,6 +76,13 @@ bool host_offers_vsock(void) {
         return fd >= 0;
 }
 
+uint64_t host_available_memory(void) {
+        scoped_free char *text = NULL;
+        const char *line =
+                file_read("/proc/meminfo", 64 * KIB, &text, NULL, NULL) < 0 ? NULL : strstr(text, "MemAvailable:");
+        return line ? strtoull(line + strlen("MemAvailable:"), NULL, 10) * KIB : UINT64_MAX;
+}
+
 static int choose_devices(const HostSettings *settings, bool allow_kvm, Vm *vm, Error *error) {
         if (streq(settings->accelerator, "kvm") && check_kvm(error) < 0) {
                 error_prefix(error, "sbxd.yaml asks for KVM");

@@ -13,6 +13,7 @@
 #include "daemon/host/hypervisor.h"
 #include "daemon/host/process.h"
 #include "daemon/host/share.h"
+#include "daemon/host/spare-disks.h"
 #include "daemon/host/vm-network.h"
 #include "proto/io.h"
 #include "proto/log.h"
@@ -68,9 +69,15 @@ int vm_keep_log(const Host *host, const Vm *vm, const char *name, int source, in
         return 0;
 }
 
+static char *boot_disk_path(const Host *host, const Vm *vm, const VmBoot *boot, const char *name) {
+        scoped_free char *own = xasprintf(VM_DISKS_LINK "/%s", name);
+        return boot->disks_id ? disks_path(host, boot->disks_id, name) : vm_path(host, vm, own);
+}
+
 static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const char *console, Error *error) {
-        bool is_draft = disks_usage(host, boot->disks_id).is_draft;
-        scoped_free char *disk = disks_path(host, boot->disks_id, is_draft ? DISK_FILE_DRAFT : DISK_FILE_ROOT);
+        bool is_draft = boot->disks_id && disks_usage(host, boot->disks_id).is_draft;
+        scoped_free char *disk = boot_disk_path(host, vm, boot, is_draft ? DISK_FILE_DRAFT : DISK_FILE_ROOT);
+        scoped_free char *home = boot_disk_path(host, vm, boot, DISK_FILE_HOME);
         scoped_free char *channel = vm_path(host, vm, VM_CHANNEL_SOCKET), *tap = vm_tap_name(vm);
         DomainSpec spec = {
                 .vm = vm,
@@ -81,6 +88,7 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
                 .initrd = boot->initrd,
                 .root_disk = disk,
                 .image_disk = is_draft ? NULL : boot->image->root,
+                .home_disk = home,
                 .tap = tap,
                 .console_socket = console,
                 .channel_socket = channel,
@@ -88,6 +96,8 @@ static int create_domain(Host *host, const Vm *vm, const VmBoot *boot, const cha
         int r = hypervisor_security_module(host, &spec.security_module, error);
         if (r == 0)
                 r = disks_lend(disk, vm, error);
+        if (r == 0)
+                r = disks_lend(home, vm, error);
         int loan = -1;
         if (r == 0)
                 r = image_lend(boot->image, vm, &loan, error);
@@ -122,10 +132,37 @@ int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {
         return r < 0 ? r : hypervisor_resume(host, vm, error);
 }
 
-int vm_plug_home(Host *host, const Vm *vm, const char *disks_id, Error *error) {
+/* The guest has run nothing yet but its agent and the image's own programs, so the image may be open to its uid. */
+static int plug_root(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error) {
+        scoped_free char *disk = disks_path(host, disks_id, DISK_FILE_ROOT), *xml = domain_root_xml(disk, image->root);
+        int loan = -1, r = disks_lend(disk, vm, error);
+        if (r == 0)
+                r = image_lend(image, vm, &loan, error);
+        if (r == 0)
+                r = hypervisor_attach(host, vm, xml, error);
+        image_take_back(image, loan);
+        return r;
+}
+
+static int plug_home(Host *host, const Vm *vm, const char *disks_id, Error *error) {
         scoped_free char *disk = disks_path(host, disks_id, DISK_FILE_HOME), *xml = domain_home_xml(disk);
         int r = disks_lend(disk, vm, error);
         return r < 0 ? r : hypervisor_attach(host, vm, xml, error);
+}
+
+int vm_swap_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error) {
+        int r = hypervisor_detach(host, vm, DOMAIN_ALIAS_HOME, error);
+        if (r == 0)
+                r = hypervisor_release(host, vm, DOMAIN_ALIAS_ROOT, error);
+        if (r == 0)
+                r = hypervisor_release(host, vm, DOMAIN_ALIAS_HOME, error);
+        if (r == 0)
+                r = plug_root(host, vm, image, disks_id, error);
+        if (r == 0)
+                r = plug_home(host, vm, disks_id, error);
+        if (r == 0)
+                spare_disks_remove(host, vm);
+        return r;
 }
 
 int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error) {
@@ -141,7 +178,7 @@ char *vm_console_tail(Host *host, const Vm *vm) {
         return crash ? must(strndup(crash, CONSOLE_TAIL_BYTES)) : file_read_tail(path, CONSOLE_TAIL_BYTES);
 }
 
-void vm_kill(Host *host, const Vm *vm) {
+static void kill_all(Host *host, const Vm *vm, bool await_qemu) {
         scoped_free char(*shares)[ID_SIZE] = NULL;
         size_t n_shares = 0, count = 0;
         Error error;
@@ -159,6 +196,8 @@ void vm_kill(Host *host, const Vm *vm) {
                 if (pidfds[i] >= 0)
                         process_signal(pidfds[i], SIGKILL);
 
+        if (!await_qemu)
+                fd_close(&pidfds[0]);
         uint64_t deadline = now_monotonic_ms() + KILL_WAIT_MS;
         for (size_t i = 0; i < count; i++) {
                 uint64_t now = now_monotonic_ms();
@@ -168,8 +207,17 @@ void vm_kill(Host *host, const Vm *vm) {
         }
 }
 
+void vm_kill(Host *host, const Vm *vm) {
+        kill_all(host, vm, true);
+}
+
+void vm_cut_off(Host *host, const Vm *vm) {
+        kill_all(host, vm, false);
+}
+
 void vm_remove(Host *host, const Vm *vm) {
         vm_kill(host, vm);
+        spare_disks_remove(host, vm);
 
         /* A transient domain goes with its QEMU, so a failure here leaves nothing that lasts. */
         Error error;

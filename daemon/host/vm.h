@@ -16,12 +16,14 @@ typedef struct VmBoot {
         uint64_t memory_bytes;
         const Image *image;
         const char *initrd;
-        const char *disks_id; /* whose root disk to boot */
+        const char *disks_id; /* whose disks to boot, or NULL for the VM's own: see spare-disks.h */
 } VmBoot;
 
 /* Whether the processor offers KVM and the device opens. If not, `why` says which. Ignores the settings. */
 bool host_offers_kvm(Error *why);
 bool host_offers_vsock(void);
+/* What programs can still get without swapping, in bytes. */
+uint64_t host_available_memory(void);
 
 /* Picks an id, free uids, the accelerator and the transport, and makes the VM's folder. */
 int vm_prepare(Host *host, bool allow_kvm, Vm *vm, Error *error);
@@ -30,7 +32,8 @@ int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error);
 int vm_watch(Host *host, const Vm *vm);
 /* A socket to the guest agent, from one quick attempt. Over vsock this fails until the guest listens. */
 int vm_dial(Host *host, const Vm *vm, Error *error);
-int vm_plug_home(Host *host, const Vm *vm, const char *disks_id, Error *error);
+/* Trades a spare's own disks, which its guest has unmounted, for a sandbox's. Fails unless QEMU has let go of them. */
+int vm_swap_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error);
 /* Makes both disks at least this large. Never shrinks one. */
 int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error);
 /* The last lines of the guest's console, as the guest wrote them. Never NULL. */
@@ -39,6 +42,8 @@ char *vm_console_tail(Host *host, const Vm *vm);
 /* Kills the file servers, the gate and QEMU, and returns once they are dead. Quick, and needs no answer from libvirt.
  */
 void vm_kill(Host *host, const Vm *vm);
+/* The same, but waits only for the helpers. They are all of a VM's ways out, while QEMU has its memory to give back. */
+void vm_cut_off(Host *host, const Vm *vm);
 /* vm_kill(), and then the slow part: libvirt's domain and the folder. Accepts a VM at any stage of its making. */
 void vm_remove(Host *host, const Vm *vm);
 /* Every VM that has a folder, dead or alive. Removes folders that have no readable record. */

@@ -69,7 +69,7 @@ def daemon():
 
 @pytest.fixture
 def make_daemon():
-    """make_daemon(config="", start=True, image_dir=IMAGES, env=None, program=SBXD): an sbxd for this test alone."""
+    """make_daemon(config="", start=True, **options of Daemon): an sbxd for this test alone."""
     with daemon_factory() as make:
         yield make
 

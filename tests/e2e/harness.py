@@ -227,12 +227,13 @@ class Box:
 
 
 class Daemon:
-    """An sbxd with a state folder of its own."""
+    """An sbxd with a state folder of its own. Without `spare`, it does not boot a second VM after each start."""
 
     alive = []
 
-    def __init__(self, config="", image_dir=IMAGES, env=None, program=SBXD):
+    def __init__(self, config="", image_dir=IMAGES, env=None, program=SBXD, spare=False):
         self.program = program
+        self.spare = spare
         self.folder = Path(tempfile.mkdtemp(prefix="d", dir=os.environ["SBX_TEST_SCRATCH"]))
         self.folder.chmod(0o755)
         self.socket = self.folder / "run/sbxd.sock"
@@ -258,7 +259,7 @@ class Daemon:
 
     def command(self):
         return ["prlimit", f"--rttime={self._mark}:", self.program, "--config", self.config, "--socket", self.socket,
-                "--state-dir", self.state_dir, "--image-dir", self.image_dir]
+                "--state-dir", self.state_dir, "--image-dir", self.image_dir, *([] if self.spare else ["--no-spare"])]
 
     def start(self):
         with self._log.open("ab") as log:

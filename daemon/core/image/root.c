@@ -7,6 +7,7 @@
 #include "daemon/core/session.h"
 #include "daemon/host/image-use.h"
 #include "daemon/host/kept-root.h"
+#include "daemon/host/spare-disks.h"
 
 #define UNUSED_ROOT_BYTES (512 * KIB) /* twice a new root disk, and less than any boot leaves */
 
@@ -48,17 +49,11 @@ int root_choose_image(Sandbox *sandbox, const Caller *caller, Image *image, Erro
         return choose_image(sandbox, &(ImageWish){ .caller = caller, .starting = sandbox }, image, error);
 }
 
-/* A kill in between leaves a disk that was never written, which is as good over the old image as over the new. */
-static int root_replace(Sandbox *sandbox, const Image *image, Error *error) {
+static int root_record(Sandbox *sandbox, const Image *image, Error *error) {
         Host *host = sandbox->daemon->host;
-        uint64_t bytes = sandbox->resources.disk;
-        int r = off_loop(disks_create_root(host, sandbox->id, image, bytes, error));
-        if (r < 0)
-                return r;
-
         scoped_free char *old = sandbox->image;
         sandbox->image = xstrdup(image->name);
-        r = sandbox_save(sandbox, error);
+        int r = sandbox_save(sandbox, error);
         if (r < 0) {
                 free(sandbox->image);
                 sandbox->image = ptr_move(&old);
@@ -70,16 +65,27 @@ static int root_replace(Sandbox *sandbox, const Image *image, Error *error) {
         return r;
 }
 
+/* A kill in between leaves a disk that was never written, which is as good over the old image as over the new. */
+static int root_replace(Sandbox *sandbox, const Image *image, Error *error) {
+        uint64_t bytes = sandbox->resources.disk;
+        int r = off_loop(disks_create_root(sandbox->daemon->host, sandbox->id, image, bytes, error));
+        return r < 0 ? r : root_record(sandbox, image, error);
+}
+
 static int home_replace(Sandbox *sandbox, Error *error) {
         uint64_t bytes = sandbox->resources.disk;
         return off_loop(disks_create_home(sandbox->daemon->host, sandbox->id, bytes, error));
 }
 
+bool root_is_used(Sandbox *sandbox) {
+        return disks_usage(sandbox->daemon->host, sandbox->id).root_bytes > UNUSED_ROOT_BYTES;
+}
+
 /* A kill during the first start leaves only unused disks. Used ones mean a database from before that start. */
-static int home_create(Sandbox *sandbox, Error *error) {
+static int check_unused(Sandbox *sandbox, Error *error) {
         Host *host = sandbox->daemon->host;
-        if (off_loop(disks_usage(host, sandbox->id)).root_bytes <= UNUSED_ROOT_BYTES)
-                return home_replace(sandbox, error);
+        if (!off_loop(root_is_used(sandbox)))
+                return 0;
 
         scoped_free char *hint = xasprintf("Have the administrator move %s/disks/%s to another folder. It then starts "
                                            "with new disks.",
@@ -115,8 +121,8 @@ int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Err
         bool changes = !streq(sandbox->image, image->name);
         scoped(quota_release) QuotaHold *hold = NULL;
         int r = changes ? quota_reserve_root(sandbox, image, true, &hold, error) : 0;
-        if (r == 0 && !sandbox->image)
-                r = home_create(sandbox, error);
+        if (r == 0 && !sandbox->image && (r = check_unused(sandbox, error)) == 0)
+                r = home_replace(sandbox, error);
         if (r == 0)
                 r = claim(sandbox, image, error);
         if (r == 0 && changes && sandbox->image)
@@ -127,6 +133,22 @@ int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Err
                 return r;
         off_loop_void(kept_roots_prune(host, sandbox->id));
         return off_loop(kept_root_restore(host, sandbox->id, image, error));
+}
+
+int root_take_over(Sandbox *sandbox, const Image *image, const Vm *spare, Error *error) {
+        Host *host = sandbox->daemon->host;
+        bool durable = !sandbox->ephemeral;
+        scoped(quota_release) QuotaHold *hold = NULL;
+        int r = quota_reserve_root(sandbox, image, true, &hold, error);
+        if (r == 0)
+                r = check_unused(sandbox, error);
+        if (r == 0)
+                r = off_loop(spare_disks_offer(host, spare, sandbox->id, durable, error));
+        if (r == 0)
+                r = claim(sandbox, image, error);
+        if (r == 0)
+                r = root_record(sandbox, image, error);
+        return r < 0 ? r : off_loop(spare_disks_give(host, spare, sandbox->id, durable, error));
 }
 
 static int check_idle(const Sandbox *sandbox, const Reset *reset, Error *error) {

@@ -7,6 +7,7 @@
 #include "daemon/core/image/recipe.h"
 #include "daemon/core/images.h"
 #include "daemon/core/snapshot/snapshot.h"
+#include "daemon/core/spare/spare.h"
 #include "daemon/host/image-use.h"
 
 static bool is_visible(const Image *image, const json_t *details, uid_t viewer) {
@@ -90,10 +91,12 @@ int images_remove(Daemon *daemon, uid_t caller, const char *name, Error *error) 
                                  "%s is shared, and has not been superseded", name);
         if (r == 0)
                 r = off_loop(image_remove(daemon->host, &image, error));
-        if (r == 0)
-                audit_record_for(daemon, caller, NULL,
-                                 &(AuditEntry){ "lifecycle", "remove image", name, "allow", "user" }, NULL);
-        return r;
+        if (r < 0)
+                return r;
+        spare_drop_image(daemon, name);
+        audit_record_for(daemon, caller, NULL, &(AuditEntry){ "lifecycle", "remove image", name, "allow", "user" },
+                         NULL);
+        return 0;
 }
 
 static json_t *started_names(const Daemon *daemon, uid_t owner, const Sandbox *only) {

@@ -1,0 +1,1 @@
+core_sources += files('boot.c', 'spare.c')
