@@ -4,6 +4,7 @@
 #include "daemon/core/broker.h"
 #include "daemon/core/grant.h"
 #include "daemon/core/image/builder.h"
+#include "daemon/core/image/root.h"
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/network.h"
 #include "daemon/core/port/port.h"
@@ -76,8 +77,31 @@ static void finish_removal(Sandbox *sandbox) {
                 log_error("cannot remove %s: %s", sandbox->name, error.message);
 }
 
+/* A row from the middle of a create or a clone would be removed with its disks. If those are whole and have been used,
+ * the database is a backup from that moment, and they may hold somebody's work. */
+static bool is_older_than_its_disks(const Sandbox *sandbox, const json_t *row) {
+        if (sandbox->image || !(sandbox->ephemeral || json_get_bool(row, "partial")))
+                return false;
+        DisksUsage usage = disks_usage(sandbox->daemon->host, sandbox->id);
+        return root_is_used(usage) && !usage.is_unfinished && !usage.is_draft;
+}
+
+static void sandbox_disown(Sandbox *unreferenced) {
+        scoped(sandbox_unref) Sandbox *sandbox = sandbox_ref(unreferenced);
+        const char *why = "the database has it as unfinished; its disks are newer, and stay";
+        audit_record(sandbox, &(AuditEntry){ "lifecycle", "remove", NULL, "allow", "sbxd", why }, NULL);
+        Error error;
+        if (sandbox_forget(sandbox, &error) < 0)
+                log_error("cannot remove %s: %s", sandbox->name, error.message);
+}
+
 static int sandbox_adopt(Daemon *daemon, const json_t *row, Found *found, Error *error) {
         Sandbox *sandbox = sandbox_load(daemon, row);
+        if (is_older_than_its_disks(sandbox, row)) {
+                sandbox_disown(sandbox);
+                return 0;
+        }
+
         json_auto_t *machine = NULL;
         int r = grants_load(sandbox, error);
         if (r == 0)

@@ -45,9 +45,13 @@ uint64_t disk_set_bytes(Host *host, DiskSet set) {
 int disk_set_begin(Host *host, DiskSet set, Error *error) {
         scoped_free char *disks = disks_path(host, set.sandbox, ""), *folder = disk_set_path(host, set, "");
         scoped_free char *snapshots = disks_path(host, set.sandbox, SNAPSHOTS_FOLDER);
+        scoped_free char *drafts = disks_path(host, set.sandbox, DISK_DRAFTS);
         int r = files_make_folder(disks, 0711, error);
-        if (r < 0 || !set.snapshot)
+        if (r < 0)
                 return r;
+        /* Tells a clone that was never finished from disks that have been used since a backup of the database. */
+        if (!set.snapshot)
+                return files_make_folder(drafts, 0700, error);
         r = files_make_folder(snapshots, 0700, error);
         return r < 0 ? r : files_make_folder(folder, 0700, error);
 }

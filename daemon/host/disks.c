@@ -19,8 +19,6 @@
 #define TOOL_TIMEOUT_MS (120 * 1000)
 #define HOST_FREE_MIN ((uint64_t)LIMIT_HOST_SPARE_BYTES) /* what a boot writes, and a margin */
 #define COPY_TIMEOUT_MS (30 * 60 * 1000)
-/* A folder that only root can enter, for a disk that is not finished. */
-#define DRAFTS "drafts"
 
 uint64_t disks_round(uint64_t bytes) {
         return (bytes + MIB - 1) / MIB * MIB;
@@ -32,7 +30,7 @@ int disk_copy(const char *from, const char *to, Error *error) {
 }
 
 static int drafts_open(const Host *host, const char *id, Error *error) {
-        scoped_free char *folder = disks_path(host, id, ""), *drafts = disks_path(host, id, DRAFTS);
+        scoped_free char *folder = disks_path(host, id, ""), *drafts = disks_path(host, id, DISK_DRAFTS);
         int r = files_make_folder(folder, 0711, error);
         if (r == 0)
                 r = files_remove_tree(drafts, error);
@@ -47,7 +45,7 @@ static int drafts_close(const Host *host, const char *id, const char *draft, con
             (chmod(draft, 0600) < 0 || files_sync(draft) < 0 || rename(draft, path) < 0 || files_sync(folder) < 0))
                 result = error_system(error, errno, "cannot make %s", path);
 
-        scoped_free char *drafts = disks_path(host, id, DRAFTS);
+        scoped_free char *drafts = disks_path(host, id, DISK_DRAFTS);
         files_remove_tree(drafts, NULL);
         return result;
 }
@@ -75,8 +73,8 @@ static int make_file_system(const char *path, uint64_t bytes, Error *error) {
 }
 
 int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error) {
-        scoped_free char *raw = disks_path(host, id, DRAFTS "/home.raw");
-        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_HOME);
+        scoped_free char *raw = disks_path(host, id, DISK_DRAFTS "/home.raw");
+        scoped_free char *draft = disks_path(host, id, DISK_DRAFTS "/" DISK_FILE_HOME);
         const char *argv[] = { "qemu-img", "convert", "-q", "-f", "raw", "-O", "qcow2", raw, draft, NULL };
 
         int r = drafts_open(host, id, error);
@@ -88,7 +86,7 @@ int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error) 
 }
 
 int disks_create_root(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error) {
-        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_ROOT);
+        scoped_free char *draft = disks_path(host, id, DISK_DRAFTS "/" DISK_FILE_ROOT);
         scoped_free char *size = xasprintf("%llu", (unsigned long long)disks_round(MAX(bytes, image->root_size)));
         const char *argv[] = { "qemu-img", "create", "-q",        "-f",  "qcow2", "-F",
                                "raw",      "-b",     image->root, draft, size,    NULL };
@@ -100,7 +98,7 @@ int disks_create_root(Host *host, const char *id, const Image *image, uint64_t b
 }
 
 int disks_create_draft(Host *host, const char *id, const Image *image, uint64_t bytes, Error *error) {
-        scoped_free char *draft = disks_path(host, id, DRAFTS "/" DISK_FILE_DRAFT);
+        scoped_free char *draft = disks_path(host, id, DISK_DRAFTS "/" DISK_FILE_DRAFT);
         int r = drafts_open(host, id, error);
         if (r == 0)
                 r = disk_copy(image->root, draft, error);
@@ -142,6 +140,7 @@ DisksUsage disks_usage(Host *host, const char *id) {
         usage.has_root = measure(host, id, DISK_FILE_ROOT, &usage.root_bytes);
         usage.is_draft = !usage.has_root && measure(host, id, DISK_FILE_DRAFT, &usage.root_bytes);
         usage.has_root |= usage.is_draft;
+        usage.is_unfinished = measure(host, id, DISK_DRAFTS, &(uint64_t){ 0 });
         usage.root_bytes += kept_roots_bytes(host, id);
         usage.snapshot_bytes = snapshots_bytes(host, id);
         usage.home_id = identify(host, id, DISK_FILE_HOME);
@@ -169,7 +168,7 @@ void disks_reclaim(Host *host, const char *id) {
         }
 
         /* A killed sbxd may have left a disk half made. */
-        scoped_free char *drafts = disks_path(host, id, DRAFTS);
+        scoped_free char *drafts = disks_path(host, id, DISK_DRAFTS);
         files_remove_tree(drafts, NULL);
 }
 

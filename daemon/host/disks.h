@@ -13,6 +13,7 @@ int disks_create_draft(Host *host, const char *id, const Image *image, uint64_t 
 typedef struct DisksUsage {
         bool has_root, has_home;
         bool is_draft;                   /* the root disk is a builder's */
+        bool is_unfinished;              /* a disk is being made or copied, or a killed sbxd was at it */
         bool host_is_full;               /* the file system that holds them has next to no room */
         uint64_t home_id;                /* changes when the home disk is made anew; 0 without one */
         uint64_t root_bytes, home_bytes; /* really taken on the host */
@@ -20,7 +21,7 @@ typedef struct DisksUsage {
 } DisksUsage;
 
 DisksUsage disks_usage(Host *host, const char *id);
-/* Takes the disks back from the uid of a VM that has ended. */
+/* Takes the disks back from the uid of a VM that has ended, and clears away what is unfinished. */
 void disks_reclaim(Host *host, const char *id);
 /* Freeing a large file's blocks takes long. So where the host has room, the two disks only lose their names here, and
  * their blocks go with `*remains`, which may stay NULL. */

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import stored
-from harness import SOURCE, Daemon, run
+from harness import SOURCE, Daemon, run, wait_for
 
 PAGE = 4096
 
@@ -224,3 +224,26 @@ def test_work_outlasts_a_lost_database_and_a_backup_from_before_its_disks(make_d
     alice.ctl("stop", "box")
     shutil.copy(aside / "home.qcow2", disks)
     assert alice.ctl("exec", "box", "--", "cat", "work").stdout == "precious\n"
+
+
+@pytest.mark.parametrize("row, folder, kept", [
+    ("partial = 1", ".", True),
+    ("ephemeral = 1, setup = json_set(setup, '$.cloned_from', 'other')", ".", True),
+    ("ephemeral = 1, setup = json_set(setup, '$.cloned_from', 'other')", "drafts", False),
+], ids=["create", "clone", "killed-clone"])
+def test_a_backup_from_the_middle_of_a_create_or_clone_costs_no_used_disk(make_daemon, row, folder, kept):
+    daemon = make_daemon()
+    alice, path = daemon.user("alice"), daemon.state_dir / "sbxd.db"
+    alice.ctl("create", "box", "--no-workspace")
+    daemon.stop()
+    changed = run(["sqlite3", path, f"UPDATE sandboxes SET {row}; SELECT id FROM sandboxes"])
+    disks = daemon.state_dir / "disks" / changed.stdout.strip()
+    (disks / folder).mkdir(parents=True)
+    work = random.randbytes(1 << 20)
+    (disks / "root.qcow2").write_bytes(work)
+
+    daemon.start()
+    wait_for(lambda: names(alice) == [])
+    assert disks.exists() == kept
+    if kept:
+        assert (disks / "root.qcow2").read_bytes() == work and f"no sandbox owns {disks}" in daemon.log()

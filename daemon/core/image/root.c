@@ -77,14 +77,14 @@ static int home_replace(Sandbox *sandbox, Error *error) {
         return off_loop(disks_create_home(sandbox->daemon->host, sandbox->id, bytes, error));
 }
 
-bool root_is_used(Sandbox *sandbox) {
-        return disks_usage(sandbox->daemon->host, sandbox->id).root_bytes > UNUSED_ROOT_BYTES;
+bool root_is_used(DisksUsage usage) {
+        return usage.root_bytes > UNUSED_ROOT_BYTES;
 }
 
 /* A kill during the first start leaves only unused disks. Used ones mean a database from before that start. */
 static int check_unused(Sandbox *sandbox, Error *error) {
         Host *host = sandbox->daemon->host;
-        if (!off_loop(root_is_used(sandbox)))
+        if (!root_is_used(off_loop(disks_usage(host, sandbox->id))))
                 return 0;
 
         scoped_free char *hint = xasprintf("Have the administrator move %s/disks/%s to another folder. It then starts "

@@ -12,8 +12,8 @@ int root_prepare(Sandbox *sandbox, const Caller *caller, const Image *image, Err
 
 /* The same for a sandbox that has no disks yet, which gets those that its spare VM has booted on. */
 int root_take_over(Sandbox *sandbox, const Image *image, const Vm *spare, Error *error);
-/* Whether a guest has booted on its root disk. Blocks, but does not wait. */
-bool root_is_used(Sandbox *sandbox);
+/* Whether a guest has booted on the root disk. Does not wait. */
+bool root_is_used(DisksUsage usage);
 
 typedef struct Reset {
         bool root, home;

@@ -111,7 +111,11 @@ static int make_lasting(Cloning *cloning, Error *error) {
         clone->image = xstrdup(cloning->image);
         clone->ephemeral = false;
         int r = sandbox_save(clone, error);
-        return r < 0 ? r : daemon_sync(clone->daemon, error);
+        if (r == 0)
+                r = daemon_sync(clone->daemon, error);
+        if (r == 0)
+                off_loop_void(disks_reclaim(clone->daemon->host, clone->id));
+        return r;
 }
 
 static int (*const steps[])(Cloning *cloning, Error *error) = {
