@@ -60,7 +60,6 @@ static void on_gate_closed(RpcPeer *peer, const Error *why) {
 }
 
 void spare_interrupt(Spare *spare) {
-        spare->dropped = true;
         gate_close(spare);
         condition_wake(&spare->changed);
 }
@@ -116,8 +115,11 @@ static int (*const steps[])(Spare *spare, Error *error) = {
 
 int spare_boot(Spare *spare, Error *error) {
         int r = 0;
-        for (size_t i = 0; r == 0 && !spare->dropped && i < N_ELEMENTS(steps); i++)
+        for (size_t i = 0; r == 0 && !spare->dropped && i < N_ELEMENTS(steps); i++) {
                 r = steps[i](spare, error);
+                if (spare->ended)
+                        r = error_set(error, ENOTCONN, NULL, "its QEMU has ended");
+        }
         gate_close(spare);
         return r;
 }

@@ -10,7 +10,8 @@ typedef struct Spare {
         struct event *qemu_watch, *idle_timer;
         RpcPeer *gate; /* only while it boots */
 
-        bool begun, ready, paused;
+        bool is_retry;
+        bool begun, ready, paused, ended;
         bool dropped; /* while it boots, its task then removes it */
         uint64_t idle_since_ms;
         Sandbox *claimer; /* waits for it to be ready */
@@ -19,7 +20,7 @@ typedef struct Spare {
 
 /* Waits. Takes it from nothing to a guest that is ready for a sandbox. Gives up once it is dropped. */
 int spare_boot(Spare *spare, Error *error);
-/* Marks it as of no more use, and cuts short what its boot waits for. */
+/* Cuts short what its boot waits for. */
 void spare_interrupt(Spare *spare);
 /* For process_watch_new(). */
 void spare_on_qemu_ended(evutil_socket_t fd, short what, void *spare);

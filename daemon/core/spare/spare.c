@@ -28,6 +28,7 @@ static void spare_remove(Spare *spare) {
 static void drop(Spare *spare) {
         if (spare->daemon->spare == spare)
                 spare->daemon->spare = NULL;
+        spare->dropped = true;
         spare_interrupt(spare);
         if (spare->ready && !spare->claimer)
                 spare_remove(spare);
@@ -43,9 +44,14 @@ void spare_drop_image(Daemon *daemon, const char *name) {
                 drop(daemon->spare);
 }
 
-void spare_on_qemu_ended(evutil_socket_t fd, short what, void *spare) {
-        log_warning("the spare VM has ended");
-        drop(spare);
+void spare_on_qemu_ended(evutil_socket_t fd, short what, void *userdata) {
+        Spare *spare = userdata;
+        spare->ended = true;
+        spare_interrupt(spare);
+        if (spare->ready) {
+                log_warning("the spare VM has ended");
+                drop(spare);
+        }
 }
 
 static void on_idle(evutil_socket_t fd, short what, void *spare) {
@@ -63,6 +69,22 @@ void spare_review(Daemon *daemon) {
         }
 }
 
+static void order(Daemon *daemon, const SpareKind *kind, bool is_retry);
+
+/* On a very busy host, an emulated kernel with several processors now and then crashes as it boots. */
+static void boot_failed(Spare *spare, const Error *why) {
+        Daemon *daemon = spare->daemon;
+        scoped_free char *untrusted = spare->qemu_watch ? off_loop(vm_console_tail(daemon->host, &spare->vm)) : NULL;
+        log_warning("the spare VM did not come up: %s", why->message);
+        if (untrusted && untrusted[0])
+                log_warning("its console ends with: %s", untrusted);
+
+        bool again = daemon->spare == spare && spare->ended && !spare->vm.kvm && !spare->is_retry;
+        drop(spare);
+        if (again)
+                order(daemon, &spare->kind, true);
+}
+
 static void boot_run(void *argument) {
         Spare *spare = argument;
         Daemon *daemon = spare->daemon;
@@ -71,10 +93,8 @@ static void boot_run(void *argument) {
 
         Error error;
         spare->begun = true;
-        if (spare_boot(spare, &error) < 0 && !spare->dropped) {
-                log_warning("there is no spare VM: %s", error.message);
-                drop(spare);
-        }
+        if (spare_boot(spare, &error) < 0 && !spare->dropped)
+                boot_failed(spare, &error);
         spare->ready = true;
         spare->idle_since_ms = now_monotonic_ms();
         if (spare->claimer)
@@ -84,6 +104,14 @@ static void boot_run(void *argument) {
         else
                 spare_review(daemon);
         booting--;
+}
+
+static void order(Daemon *daemon, const SpareKind *kind, bool is_retry) {
+        Spare *spare = daemon->spare = xnew(Spare);
+        *spare = (Spare){ .daemon = daemon, .kind = *kind, .is_retry = is_retry };
+        spare->idle_timer = must(evtimer_new(daemon->base, on_idle, spare));
+        booting++;
+        task_start(boot_run, spare);
 }
 
 bool spare_is_leaving(void) {
@@ -100,13 +128,7 @@ void spare_refill(Daemon *daemon, const SpareKind *kind) {
         if (!spare_is_wanted(daemon) || (daemon->spare && suits(&daemon->spare->kind, &kind->image, &kind->resources)))
                 return;
         spare_drop(daemon);
-
-        Spare *spare = daemon->spare = xnew(Spare);
-        spare->daemon = daemon;
-        spare->kind = *kind;
-        spare->idle_timer = must(evtimer_new(daemon->base, on_idle, spare));
-        booting++;
-        task_start(boot_run, spare);
+        order(daemon, kind, false);
 }
 
 static bool wake(Spare *spare, const char *initrd) {
