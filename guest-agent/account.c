@@ -17,6 +17,7 @@
 #include "proto/log.h"
 
 #define SKELETON "/etc/skel"
+#define USUAL_ID 1000
 
 DEFINE_SCOPED(FILE, fclose);
 
@@ -58,6 +59,17 @@ static int copy_skeleton_entry(const char *path, const struct stat *status, int 
                  file_read(path, ETC_FILE_BYTES_MAX, &data, &size, NULL) == 0)
                 file_replace(target, data, size, status->st_mode & ACCESSPERMS, NULL);
         return 0;
+}
+
+static int read_skeleton_entry(const char *path, const struct stat *status, int type, struct FTW *position) {
+        scoped_free char *data = NULL;
+        file_read(path, ETC_FILE_BYTES_MAX, &data, NULL, NULL);
+        return 0;
+}
+
+void account_rehearse(void) {
+        account_install("sandbox", USUAL_ID, USUAL_ID);
+        nftw(SKELETON, read_skeleton_entry, 16, 0);
 }
 
 int account_prepare_home(uid_t uid, gid_t gid, Error *error) {

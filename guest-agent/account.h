@@ -8,6 +8,8 @@
 
 /* Writes only what differs, so that a sandbox with a full disk still starts. */
 void account_install(const char *hostname, uid_t uid, gid_t gid);
+/* For a spare: the same with a made-up name and ids. Leaves the home disk as it is. */
+void account_rehearse(void);
 /* Gives a new home disk to the user, with the files of /etc/skel. */
 int account_prepare_home(uid_t uid, gid_t gid, Error *error);
 /* Makes the folders that lead to `path`, as the user. */

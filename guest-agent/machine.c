@@ -58,6 +58,7 @@ static struct {
         char hostname[LIMIT_NAME_BYTES + 1];
         uid_t uid;
         gid_t gid;
+        unsigned growing; /* jobs */
         int state_fd;
         Waiters setup, shutdown;
         struct event *shutdown_timer;
@@ -130,6 +131,17 @@ static int grow_disks(void *userdata, Error *error) {
         return MIN(root, home);
 }
 
+static void on_grown(const Error *error, void *userdata) {
+        machine.growing--;
+        if (error)
+                log_warning("%s", error->message);
+}
+
+static void grow_start(void) {
+        machine.growing++;
+        job_start(grow_disks, on_grown, NULL, GROW_TIMEOUT_MS);
+}
+
 static int set_up(void *userdata, Error *error) {
         /* First, since the home disk may still be on its way. */
         account_install(machine.hostname, machine.uid, machine.gid);
@@ -150,7 +162,7 @@ static void on_set_up(const Error *error, void *userdata) {
         machine.ready = !error;
         waiters_answer(&machine.setup, error);
         if (machine.ready && !machine.stopping)
-                job_start(grow_disks, NULL, NULL, GROW_TIMEOUT_MS);
+                grow_start();
 }
 
 static int handle_setup(RpcCall *call, const void *params, json_t **result, Error *error) {
@@ -166,7 +178,7 @@ static int handle_setup(RpcCall *call, const void *params, json_t **result, Erro
         if (settimeofday(&now, NULL) < 0 || sethostname(setup->hostname, strlen(setup->hostname)) < 0)
                 return error_system(error, errno, "cannot set the guest's clock and name");
         if (machine.ready) {
-                job_start(grow_disks, NULL, NULL, GROW_TIMEOUT_MS);
+                grow_start();
                 return 0;
         }
 
@@ -211,13 +223,25 @@ static void on_disks_closed(const Error *error, void *userdata) {
         waiters_answer(&machine.shutdown, error);
 }
 
+/* Growing a file system cannot be interrupted, and is not worth a wait on a disk that is about to be deleted. */
+static bool work_remains(void) {
+        scoped_free char *children =
+                machine.growing && !machine.keeps_disks ? knob_read("/proc/thread-self/children") : NULL;
+        if (!children)
+                return children_remain();
+        unsigned count = 0;
+        for (const char *space = children; (space = strchr(space, ' ')); space++)
+                count++;
+        return count > machine.growing;
+}
+
 static void on_shutdown_poll(evutil_socket_t fd, short what, void *userdata) {
         uint64_t now = now_monotonic_ms();
         if ((systemd_is_stopping() || docker_is_running()) && now - machine.shutdown_started_ms < SERVICES_GRACE_MS)
                 machine.kill_ms = MAX(machine.kill_ms, now + SHUTDOWN_POLL_MS);
         if (now >= machine.kill_ms)
                 kill(-1, SIGKILL);
-        if ((children_remain() || sessions_running() > 0) && now < machine.kill_ms + SHUTDOWN_KILL_MS) {
+        if ((work_remains() || sessions_running() > 0) && now < machine.kill_ms + SHUTDOWN_KILL_MS) {
                 timer_start(machine.shutdown_timer, SHUTDOWN_POLL_MS);
                 return;
         }

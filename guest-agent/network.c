@@ -89,6 +89,11 @@ static int set_up(void *userdata, Error *error) {
         return 0;
 }
 
+int network_rehearse(Error *error) {
+        char none[] = "";
+        return set_up(&(Setup){ .ca = none, .trust = none, .git_settings = none }, error);
+}
+
 static void on_set_up(const Error *error, void *userdata) {
         Setup *setup = userdata;
         TAILQ_REMOVE(&setups, setup, link);

@@ -3,4 +3,7 @@
 
 #include "proto/rpc.h"
 
+/* For a spare, in a job: all of the set-up that needs no sandbox. */
+int network_rehearse(Error *error);
+
 extern const RpcMethod network_methods[];

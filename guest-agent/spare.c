@@ -14,9 +14,9 @@
 #include "guest-agent/boot.h"
 #include "guest-agent/child.h"
 #include "guest-agent/disk.h"
-#include "guest-agent/etc.h"
 #include "guest-agent/machine.h"
-#include "guest-agent/trust.h"
+#include "guest-agent/network.h"
+#include "guest-agent/spawn.h"
 #include "proto/guest.h"
 #include "proto/io.h"
 
@@ -27,30 +27,40 @@ typedef struct Claim {
         bool keep_disks;
 } Claim;
 
-static void run_shell(void) {
-        pid_t pid = fork();
-        if (pid == 0) {
-                execl("/bin/bash", "bash", "--norc", "-c", "/bin/true; :", NULL);
-                _exit(EXIT_FAILURE);
-        }
+static int run_shell(Error *error) {
+        scoped(view_unref) View *view = view_new(error);
+        Tree *tree = view ? tree_new("rehearsal", view, error) : NULL;
+        if (!tree)
+                return error_negative(error->code);
+
+        json_auto_t *command = json_pack("[ssss]", "bash", "--norc", "-c", "/bin/true; :");
+        SessionFds fds;
+        pid_t pid = spawn(&(SessionParams){ .id = "rehearsal", .command = command }, tree, &fds, error);
         if (pid > 0)
                 waitpid(pid, NULL, 0);
+        tree_release(tree);
+        return MIN(pid, 0);
 }
 
 /* Does what is the same for every sandbox, and reads what the rest will need. Under emulation the gain is greater
- * still, since code is translated when it first runs. */
+ * still, since code is translated when it first runs. The agent itself stays in the initramfs, and the names and ids
+ * that are written here give way to the sandbox's as those of an earlier start would. */
 static int rehearse(void *userdata, Error *error) {
         mkdir(BOOT_ROOT GUEST_HOME, 0755);
         int r = disk_mount(GUEST_DISK_HOME, BOOT_ROOT GUEST_HOME, error);
         if (r < 0)
                 return r;
-        if (unshare(CLONE_NEWNS) < 0 || chroot(BOOT_ROOT) < 0 || chdir("/") < 0)
-                return error_system(error, errno, "cannot enter the root disk");
+        if (unshare(CLONE_NEWNS) < 0)
+                return error_system(error, errno, "cannot make a mount namespace");
+        if ((r = boot_enter_root(error)) < 0 || (r = views_init(error)) < 0)
+                return r;
 
-        account_install("sandbox", 1000, 1000);
-        scoped_free char *bundle = knob_read(TRUST_BUNDLE);
-        run_shell();
-        return 0;
+        account_rehearse();
+        if ((r = network_rehearse(error)) < 0 || (r = disk_grow(GUEST_DISK_ROOT, "/", error)) < 0)
+                return r;
+        r = run_shell(error);
+        sync();
+        return r;
 }
 
 static void on_rehearsed(const Error *error, void *call) {
