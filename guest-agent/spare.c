@@ -24,7 +24,6 @@
 
 typedef struct Claim {
         const char *seed;
-        bool keep_disks;
 } Claim;
 
 static int run_shell(Error *error) {
@@ -84,22 +83,23 @@ static int reseed(const char *seed, Error *error) {
 }
 
 static int handle_claim(RpcCall *call, const void *params, json_t **result, Error *error) {
-        const Claim *claim = params;
         int r = machine_check_unused(error);
-        if (r == 0)
-                r = reseed(claim->seed, error);
-        return r < 0 || claim->keep_disks ? r : boot_release_disks(error);
+        return r < 0 ? r : reseed(((const Claim *)params)->seed, error);
+}
+
+static int handle_release(RpcCall *call, const void *params, json_t **result, Error *error) {
+        int r = machine_check_unused(error);
+        return r < 0 ? r : boot_release_disks(error);
 }
 
 static const RpcField claim_fields[] = {
         { "seed", RPC_STRING, RPC_REQUIRED, offsetof(Claim, seed), "Random text from the host.", 64, 1024 },
-        { "keep_disks", RPC_BOOL, RPC_REQUIRED, offsetof(Claim, keep_disks),
-          "Otherwise they are about to be replaced." },
         { 0 },
 };
 
 const RpcMethod spare_methods[] = {
         { "spare.rehearse", handle_rehearse, NULL, 0, "Mounts the home disk, and warms up what a start needs." },
+        { "spare.release", handle_release, NULL, 0, "Unmounts both disks, which are about to be replaced." },
         { "spare.claim", handle_claim, claim_fields, sizeof(Claim), "Takes new randomness. Comes before guest.setup." },
         { 0 },
 };

@@ -76,16 +76,19 @@ static int give_up_spare(Start *start, const Error *why) {
         return 0;
 }
 
-static int claim_guest(Start *start, Error *error) {
+static int claim_guest(Start *start, bool has_disks, Error *error) {
+        Machine *machine = start->machine;
         char seed[SEED_SIZE];
         random_hex(seed, sizeof(seed));
-        int r = machine_watch(start->machine, error);
+        int r = machine_watch(machine, error);
         if (r == 0)
-                r = link_open(start->machine, SPARE_TIMEOUT_MS, error);
-        return r < 0 ? r
-                     : guest_call(start->machine, "spare.claim",
-                                  json_pack("{ss sb}", "seed", seed, "keep_disks", start->has_new_disks),
-                                  SPARE_TIMEOUT_MS, NULL, error);
+                r = link_open(machine, SPARE_TIMEOUT_MS, error);
+        if (r == 0)
+                r = guest_call(machine, "spare.claim", json_pack("{ss}", "seed", seed), SPARE_TIMEOUT_MS, NULL, error);
+        if (r < 0 || !has_disks || start->has_new_disks)
+                return r;
+        r = guest_call(machine, "spare.release", NULL, SPARE_TIMEOUT_MS, NULL, error);
+        return r < 0 ? r : off_loop(vm_unplug_disks(start->host, &machine->vm, error));
 }
 
 static int claim_spare(Start *start, Error *error) {
@@ -104,7 +107,7 @@ static int claim_spare(Start *start, Error *error) {
 
         start->machine = machine_new(sandbox, &vm, start->caller->owner, &sandbox->resources);
         start->has_new_disks = !sandbox->image && disk_bytes == sandbox->resources.disk;
-        return claim_guest(start, error) < 0 ? give_up_spare(start, error) : 0;
+        return claim_guest(start, disk_bytes > 0, error) < 0 ? give_up_spare(start, error) : 0;
 }
 
 static int make_disks(Start *start, Error *error) {
@@ -113,10 +116,10 @@ static int make_disks(Start *start, Error *error) {
         return root_prepare(start->sandbox, start->caller, &start->image, error);
 }
 
-static int swap_disks(Start *start, Error *error) {
+static int plug_disks(Start *start, Error *error) {
         if (!start->machine || start->has_new_disks)
                 return 0;
-        int r = off_loop(vm_swap_disks(start->host, &start->machine->vm, &start->image, start->sandbox->id, error));
+        int r = off_loop(vm_plug_disks(start->host, &start->machine->vm, &start->image, start->sandbox->id, error));
         return r < 0 ? give_up_spare(start, error) : 0;
 }
 
@@ -228,12 +231,13 @@ static int record_machine(Start *start, Error *error) {
 
 static int (*const steps[])(Start *start, Error *error) = {
         finish_restore, check_disks,  check_quota,   find_image,  record_start,   announce,
-        claim_spare,    make_disks,   swap_disks,    boot,        grow_disks,     set_up_guest,
+        claim_spare,    make_disks,   plug_disks,    boot,        grow_disks,     set_up_guest,
         renew_identity, name_mirrors, share_folders, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
         Start start = { .sandbox = sandbox, .host = sandbox->daemon->host, .caller = caller };
+        bool is_first = !sandbox->image;
         sandbox_set_state(sandbox, SANDBOX_STARTING);
 
         int r = 0;
@@ -246,8 +250,8 @@ static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
         if (r == 0) {
                 sandbox_set_state(sandbox, SANDBOX_RUNNING);
                 if (!sandbox->is_builder)
-                        spare_refill(sandbox->daemon,
-                                     &(SpareKind){ start.image, start.machine->resources, start.machine->vm.kvm });
+                        spare_refill(sandbox->daemon, &(SpareKind){ start.image, start.machine->resources,
+                                                                    start.machine->vm.kvm, is_first });
                 return 0;
         }
 

@@ -150,19 +150,20 @@ static int plug_home(Host *host, const Vm *vm, const char *disks_id, Error *erro
         return r < 0 ? r : hypervisor_attach(host, vm, xml, error);
 }
 
-int vm_swap_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error) {
+int vm_unplug_disks(Host *host, const Vm *vm, Error *error) {
         int r = hypervisor_detach(host, vm, DOMAIN_ALIAS_HOME, error);
         if (r == 0)
                 r = hypervisor_release(host, vm, DOMAIN_ALIAS_ROOT, error);
         if (r == 0)
                 r = hypervisor_release(host, vm, DOMAIN_ALIAS_HOME, error);
         if (r == 0)
-                r = plug_root(host, vm, image, disks_id, error);
-        if (r == 0)
-                r = plug_home(host, vm, disks_id, error);
-        if (r == 0)
                 spare_disks_remove(host, vm);
         return r;
+}
+
+int vm_plug_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error) {
+        int r = plug_root(host, vm, image, disks_id, error);
+        return r < 0 ? r : plug_home(host, vm, disks_id, error);
 }
 
 int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error) {

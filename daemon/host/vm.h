@@ -32,8 +32,10 @@ int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error);
 int vm_watch(Host *host, const Vm *vm);
 /* A socket to the guest agent, from one quick attempt. Over vsock this fails until the guest listens. */
 int vm_dial(Host *host, const Vm *vm, Error *error);
-/* Trades a spare's own disks, which its guest has unmounted, for a sandbox's. Fails unless QEMU has let go of them. */
-int vm_swap_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error);
+/* Deletes a spare's own disks, which its guest has unmounted. Fails unless QEMU has let go of them. */
+int vm_unplug_disks(Host *host, const Vm *vm, Error *error);
+/* Gives it a sandbox's in their place. */
+int vm_plug_disks(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error);
 /* Makes both disks at least this large. Never shrinks one. */
 int vm_grow_disks(Host *host, const Vm *vm, uint64_t bytes, Error *error);
 /* The last lines of the guest's console, as the guest wrote them. Never NULL. */

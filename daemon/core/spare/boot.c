@@ -97,11 +97,21 @@ static int greet_guest(Spare *spare, Error *error) {
         }
 }
 
-/* Both of these are skipped for a start that is already waiting. */
+static int agent_call(Spare *spare, const char *method, Error *error) {
+        return gate_call(spare, "guest.call", json_pack("{ss s{}}", "method", method, "params"), -1, error);
+}
+
+/* This step and the next two are skipped for a start that is already waiting. */
 static int rehearse(Spare *spare, Error *error) {
-        if (spare->claimer)
+        return spare->claimer ? 0 : agent_call(spare, "spare.rehearse", error);
+}
+
+static int unplug_disks(Spare *spare, Error *error) {
+        if (spare->claimer || spare->kind.keeps_disks)
                 return 0;
-        return gate_call(spare, "guest.call", json_pack("{ss s{}}", "method", "spare.rehearse", "params"), -1, error);
+        spare->is_bare = true;
+        int r = agent_call(spare, "spare.release", error);
+        return r < 0 ? r : off_loop(vm_unplug_disks(spare->daemon->host, &spare->vm, error));
 }
 
 static int suspend(Spare *spare, Error *error) {
@@ -110,7 +120,8 @@ static int suspend(Spare *spare, Error *error) {
 }
 
 static int (*const steps[])(Spare *spare, Error *error) = {
-        check_room, prepare, make_disks, start_qemu, watch_qemu, start_gate, greet_gate, greet_guest, rehearse, suspend,
+        check_room, prepare,     make_disks, start_qemu,   watch_qemu, start_gate,
+        greet_gate, greet_guest, rehearse,   unplug_disks, suspend,
 };
 
 int spare_boot(Spare *spare, Error *error) {

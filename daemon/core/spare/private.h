@@ -11,7 +11,7 @@ typedef struct Spare {
         RpcPeer *gate; /* only while it boots */
 
         bool is_retry;
-        bool begun, ready, paused, ended;
+        bool begun, ready, paused, ended, is_bare;
         bool dropped; /* while it boots, its task then removes it */
         uint64_t idle_since_ms;
         Sandbox *claimer; /* waits for it to be ready */

@@ -162,7 +162,7 @@ bool spare_take(Sandbox *sandbox, const Image *image, const char *initrd, Vm *vm
                 return false;
         }
         *vm = spare->vm;
-        *disk_bytes = spare->kind.resources.disk;
+        *disk_bytes = spare->is_bare ? 0 : spare->kind.resources.disk;
         spare_free(spare);
         return true;
 }

@@ -5,16 +5,17 @@
 #include "daemon/core/sandbox.h"
 #include "daemon/host/vm.h"
 
-/* What a VM is booted with, and so must be the same for a spare to serve. */
+/* The image, processors and memory must be a sandbox's for the spare to serve it. */
 typedef struct SpareKind {
         Image image;
-        Resources resources; /* but for `disk`, which only decides whether the spare's own disks are of use */
+        Resources resources;
         bool kvm;
+        bool keeps_disks; /* otherwise it gets rid of them early, for a sandbox that has its own */
 } SpareKind;
 
 /* Waits, also for one that is still booting. Gives the spare away for good, running, with its gate and channel up.
  * Returns false if there is none that suits, and then removes the one that does not. `disk_bytes` is the size of the
- * spare's disks. */
+ * spare's disks, or 0 if it has none. */
 bool spare_take(Sandbox *sandbox, const Image *image, const char *initrd, Vm *vm, uint64_t *disk_bytes);
 /* Has a spare of this kind booted soon, unless there is one. */
 void spare_refill(Daemon *daemon, const SpareKind *kind);
