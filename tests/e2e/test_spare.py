@@ -79,7 +79,7 @@ def test_a_new_sandbox_gets_the_spare_with_its_own_identity_and_nobody_gets_it_a
             touch ~/trace /var/tmp/trace; echo written >file""").stdout.split()
         assert (name, int(uid), len(unique)) == (box.name, user.uid, 2)
         assert before - 2 < float(now) < time.time() + 2
-        assert ("start", "allow") in [(row["action"], row["outcome"]) for row in user.json("log", box.name)]
+        assert ("start", "allow") in [(row["action"], row["decision"]) for row in user.json("log", box.name)]
         seen += unique
 
         box.remove()
@@ -93,7 +93,7 @@ def test_disks_that_came_with_a_spare_grow_and_last(sbxd, alice, first, make_box
     box = make_box()
     box.sh("echo kept >~/file; echo kept | sudo tee /file")
     alice.ctl("set", box.name, "--disk", "24G")
-    wait_for(lambda: all(int(size) > 22 for size in box.sh("df -BG --output=size / ~ | tr -dc '0-9\\n'").stdout.split()))
+    wait_for(lambda: all(int(size) > 22 << 30 for size in box.sh("df -B1 --output=size / ~").stdout.split()[1:]))
     alice.ctl("stop", box.name)
 
     # This start finds the next spare still booting, and waits for it.
