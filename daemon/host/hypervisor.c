@@ -292,8 +292,7 @@ static int detach(Call *call, virConnectPtr connection, virDomainPtr domain) {
         return r > 0 ? virDomainDetachDeviceAlias(domain, call->text, VIR_DOMAIN_AFFECT_LIVE) : r;
 }
 
-static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
-        detach(call, connection, domain); /* fails if it was asked for already */
+static int await_release(Call *call, virConnectPtr connection, virDomainPtr domain) {
         uint64_t deadline = now_monotonic_ms() + RELEASE_TIMEOUT_MS;
         int r;
         while ((r = has_device(domain, call->text)) > 0 && now_monotonic_ms() < deadline)
@@ -302,11 +301,24 @@ static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
         return MIN(r, 0);
 }
 
-int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error) {
-        Request request = { release, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
+static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        detach(call, connection, domain); /* fails if it was asked for already */
+        return await_release(call, connection, domain);
+}
+
+static int ask_for_release(Host *host, Operation *operation, const Vm *vm, const char *alias, Error *error) {
+        Request request = { operation, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
         scoped_free char *held = NULL;
         int r = ask(host, &request, &held, error);
         return held ? error_set(error, EBUSY, "Restart the sandbox.", "the guest does not let go of a device") : r;
+}
+
+int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error) {
+        return ask_for_release(host, release, vm, alias, error);
+}
+
+int hypervisor_await_release(Host *host, const Vm *vm, const char *alias, Error *error) {
+        return ask_for_release(host, await_release, vm, alias, error);
 }
 
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error) {

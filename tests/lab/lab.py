@@ -137,7 +137,8 @@ class Host:
 
     def configure(self, **settings):
         """Replaces sbxd.yaml, for sbxd's next start. With `auto`, a slow KVM guest could give way to emulation."""
-        settings = {"accelerator": "kvm", "defaults": {"cpus": 1, "memory": "512M", "disk": "2G"}, **settings}
+        settings = {"accelerator": "kvm", "spare": False, "defaults": {"cpus": 1, "memory": "512M", "disk": "2G"},
+                    **settings}
         if self.driver == "system":
             settings["libvirt_uri"] = "qemu:///system"
         self.root.sh(f"mkdir -p /etc/sbx; cat >{SETTINGS}", input=json.dumps(settings))
