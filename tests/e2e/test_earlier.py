@@ -27,7 +27,8 @@ def earlier():
 
 
 def test_a_sandbox_that_an_earlier_sbxd_started_runs_on_and_restarts(earlier, make_daemon, origins, ca):
-    daemon = make_daemon(program=earlier / "bin/sbxd", env={"SSL_CERT_FILE": str(ca.path)})
+    daemon = make_daemon(program=earlier / "bin/sbxd", env={"SSL_CERT_FILE": str(ca.path)},
+                         spare=True)  # it knows neither a spare nor the option against one
     user, origin = daemon.user("alice"), origins.https()
     workspace, later = user.mkdir(), user.write("later/plan", "the plan\n").parent
 
@@ -50,7 +51,7 @@ def test_a_sandbox_that_an_earlier_sbxd_started_runs_on_and_restarts(earlier, ma
     helpers = daemon.processes("qemu"), daemon.processes("sbx-gate")
 
     daemon.stop()
-    daemon.program = SBXD
+    daemon.program, daemon.spare = SBXD, False
     daemon.start()
     (workspace / "go").touch()
     new("wait", "work", session)

@@ -62,6 +62,7 @@ def host(built):
     """Has the package, and no systemd."""
     with fresh_host(PROJECT) as machine:
         prepare(machine)
+        machine.sh("mkdir -p /etc/sbx; echo 'spare: false' >/etc/sbx/sbxd.yaml", user="root")
         machine.sh(f"{ALLOW_SERVICES}; dpkg --install {built.package} && usermod -aG sbx dora", user="root")
         yield machine
 

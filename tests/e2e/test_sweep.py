@@ -70,7 +70,7 @@ def test_a_killed_start_leaves_a_stopped_sandbox_that_starts(sweeper, thorough):
     user.ctl("create", NAME, "-w", workspace, *SMALL)
 
     def needs_guest(steps):
-        return "chown disks/N/home.qcowN" in steps and steps[-1] != "sql REPLACE INTO machines"
+        return any("spawn sbx-share" in step for step in steps) and steps[-1] != "sql REPLACE INTO machines"
 
     # Each start begins from what the last has left.
     steps = []
