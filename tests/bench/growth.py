@@ -39,7 +39,7 @@ class Site:
     """A daemon that holds so much. `box` runs and has the rules, of which the last one allows `listener`."""
 
     def __init__(self, daemon, listener, running, sandboxes, rules, rows):
-        self.daemon, self.listener, self.sandboxes = daemon, listener, sandboxes
+        self.daemon, self.listener, self.sandboxes, self.rows = daemon, listener, sandboxes, rows
         self.user = daemon.user("alice")
         self.write_history(rows)
 
@@ -52,11 +52,11 @@ class Site:
             rpc.call("sandbox.set", sandbox=self.box.name,
                      allow=[{"rule": host} for host in [*hosts, f"{HOST}:{listener.getsockname()[1]}"]])
 
-        (self.gate,) = self.start(boxes.pop())
+        self.user.ctl("start", self.box.name)
+        (self.gate,) = daemon.processes("sbx-gate")
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(self.start, boxes))
+            list(pool.map(lambda box: self.user.ctl("start", box.name), boxes))
         assert len(daemon.processes("qemu")) == running and len(self.box.show()["rules"]) == rules
-        self.rows = rows
 
     def write_history(self, rows):
         self.daemon.stop()
@@ -68,10 +68,6 @@ class Site:
             database.execute("COMMIT")
         self.daemon.start()
 
-    def start(self, box):
-        self.user.ctl("start", box.name)
-        return self.daemon.processes("sbx-gate")
-
     def timed(self, *words, lines=0, **options):
         """Milliseconds for a command that prints at least so many lines."""
         start = time.monotonic()
@@ -79,6 +75,10 @@ class Site:
         elapsed = time.monotonic() - start
         assert output.count(b"\n") >= lines, output[-1000:]
         return elapsed * 1000
+
+    def replace(self):
+        folder = self.user.mkdir()
+        return self.timed("rm", "-f", "stored-1") + self.timed("create", "stored-1", "-w", folder)
 
     def connect(self):
         """Milliseconds for each connection of a guest that makes one after another: in all, and of our CPU time."""
@@ -160,14 +160,15 @@ def measure(rounds=15, long_rounds=2, running=10, sandboxes=1000, rules=1000, ro
                   SAME_JOB)
         yield row("`exec . -- true`", "ms",
                   both(lambda site: site.timed("exec", ".", "--", "true", cwd=site.box.workspace)), SAME_JOB)
+        yield row("`rm` and `create`", "ms", both(Site.replace), SAME_JOB)
         connections = both(Site.connect, (rounds + 1) // 2)
         for index, what in enumerate(["a new connection", "CPU time of `sbxd`, gate and broker for it"]):
             yield row(what, "ms", [[sample[index] for sample in samples] for samples in connections], SAME_JOB)
 
         yield row("`ls`", "ms", both(lambda site: site.timed("ls", lines=site.sandboxes)), TENFOLD_JOB)
-        for words in ["rare"], ["--denied"], ["--last", str(FOUND)]:
-            yield row(f"`log {' '.join(words).replace('rare', 'NAME')}`, {FOUND} rows", "ms",
-                      both(lambda site: site.timed("log", *words, lines=FOUND)), SAME_JOB)
+        for usage, words in ("NAME", ["rare"]), ("--denied", ["--denied"]), ("--last N", ["--last", FOUND]):
+            yield row(f"`log {usage}`, {FOUND} rows", "ms", both(lambda site: site.timed("log", *words, lines=FOUND)),
+                      SAME_JOB)
         yield row("`log NAME --last 1 --follow`, to a new row", "ms", both(Site.follow), SAME_JOB)
         yield row("`log`, all rows", "ms", both(lambda site: site.timed("log", lines=site.rows), long_rounds),
                   TENFOLD_JOB)
