@@ -44,7 +44,7 @@ static void on_pause_over(evutil_socket_t fd, short what, void *userdata) {
                 return;
         if (sessions_running() > 0)
                 round_start();
-        else
+        else if (folders_are_changing()) /* a session may be waiting for that; any later one starts a round itself */
                 timer_start(locals.timer, PAUSE_MIN_MS);
 }
 

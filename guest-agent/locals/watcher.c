@@ -21,6 +21,11 @@
 #define HOLD_IF(test, value) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, 0, 1), RETURN(SECCOMP_RET_USER_NOTIF)
 #define PASS_UNLESS(value) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), RETURN(SECCOMP_RET_ALLOW)
 
+/* Older headers lack these. */
+#define LISTENER_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define LISTENER_SYNC_WAKE_UP 1UL
+#define USUAL_PATH_BYTES 256
+
 typedef union Control {
         struct cmsghdr header;
         char room[CMSG_SPACE(sizeof(int))];
@@ -77,15 +82,19 @@ static int listener_receive(int socket_fd) {
         return listener;
 }
 
+static bool path_fetch(Operand *operand, uint64_t address, size_t most) {
+        struct iovec ours = { operand->path, most };
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
+        struct iovec theirs = { (void *)(uintptr_t)address, most };
+        ssize_t size = process_vm_readv(operand->pid, &ours, 1, &theirs, 1, 0);
+        return size > 0 && memchr(operand->path, '\0', (size_t)size);
+}
+
 /* A path that cannot be read stays empty, and the kernel refuses the call. */
 static const Operand *operand_read(Operand *operand, pid_t pid, uint64_t folder, uint64_t address) {
         operand->pid = pid;
         operand->folder = (int)folder;
-        struct iovec ours = { operand->path, sizeof(operand->path) };
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
-        struct iovec theirs = { (void *)(uintptr_t)address, sizeof(operand->path) };
-        ssize_t size = process_vm_readv(pid, &ours, 1, &theirs, 1, 0);
-        if (size <= 0 || !memchr(operand->path, '\0', (size_t)size))
+        if (!path_fetch(operand, address, USUAL_PATH_BYTES) && !path_fetch(operand, address, sizeof(operand->path)))
                 operand->path[0] = '\0';
         return operand;
 }
@@ -113,12 +122,22 @@ static int decide(const struct seccomp_notif *call) {
         }
 }
 
-static void serve(int listener) {
+static bool session_is_over(int listener) {
         struct pollfd ready = { .fd = listener, .events = POLLIN };
-        while (poll(&ready, 1, -1) < 0 || ready.revents & (POLLIN | POLLERR)) {
+        return poll(&ready, 1, -1) > 0 && !(ready.revents & (POLLIN | POLLERR));
+}
+
+static void serve(int listener) {
+        /* The caller only waits meanwhile, so the two take turns on its processor and wake no other. */
+        ioctl(listener, LISTENER_SET_FLAGS, LISTENER_SYNC_WAKE_UP);
+        for (;;) {
                 struct seccomp_notif call = { 0 };
-                if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+                /* Since Linux 6.11 this also returns when the last process has gone. */
+                if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
+                        if (session_is_over(listener))
+                                return;
                         continue;
+                }
                 int r = decide(&call);
                 struct seccomp_notif_resp answer = { .id = call.id, .error = MIN(r, 0) };
                 if (r == STAND_ASIDE)
