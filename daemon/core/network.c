@@ -193,17 +193,22 @@ static int rule_put(Sandbox *sandbox, json_t *rules, json_t *rule, Error *error)
             rules_denying(network_denied_by_administrator(sandbox->daemon), pattern.host, pattern.port))
                 return error_set(error, EACCES, "Only the administrator can change that, in sbxd.yaml.",
                                  "the administrator denies %s", json_get_string(rule, "rule"));
+        return rule_list_add(config, rules, rule, error);
+}
 
-        int r = rule_list_add(config, rules, rule, error);
-        if (r == 0 && !rule_is_denial(rule) && json_dumpb(rules, NULL, 0, JSON_COMPACT) > LIMIT_RULES_BYTES / 2)
+static int rules_check_size(const json_t *rules, Error *error) {
+        if (json_dumpb(rules, NULL, 0, JSON_COMPACT) > LIMIT_RULES_BYTES / 2)
                 return error_set(error, EDQUOT, "Remove some, or use a wildcard.", "the rules would be over %s",
                                  size_format(LIMIT_RULES_BYTES / 2).text);
-        return r;
+        return 0;
 }
 
 int network_add_rule(Sandbox *sandbox, json_t *rule, bool always, Error *error) {
         json_auto_t *edited = always ? owner_rules_copy(sandbox) : settings_copy(sandbox);
-        int r = rule_put(sandbox, always ? edited : json_object_get(edited, "rules"), rule, error);
+        json_t *rules = always ? edited : json_object_get(edited, "rules");
+        int r = rule_put(sandbox, rules, rule, error);
+        if (r == 0 && !rule_is_denial(rule))
+                r = rules_check_size(rules, error);
         if (r < 0)
                 return r;
         return always ? owner_rules_commit(sandbox, edited, error) : settings_commit(sandbox, edited, "user", error);
@@ -261,7 +266,7 @@ static int edit_rules(Sandbox *sandbox, const SandboxSettings *settings, json_t 
                 if (r == 0)
                         r = rule_put(sandbox, rules, rule, error);
         }
-        return r;
+        return r == 0 && json_array_size(settings->allow) > 0 ? rules_check_size(rules, error) : r;
 }
 
 static int edit_secrets(Sandbox *sandbox, const SandboxSettings *settings, json_t *secrets, Error *error) {

@@ -154,10 +154,13 @@ int rule_list_add(const Config *config, json_t *rules, json_t *rule, Error *erro
         rule_compile(config, rule, hosts);
 
         size_t n_allowing = 0, n_denials = rule_is_denial(rule);
+        const char *text = json_get_string(rule, "rule");
         bool present = false;
         for (size_t i = json_array_size(rules); i-- > 0;) {
                 const json_t *old = json_array_get(rules, i);
-                if (json_equal(old, rule))
+                if (!rule_is_denial(old) && !streq(json_get_string(old, "rule"), text))
+                        n_allowing++;
+                else if (json_equal(old, rule))
                         present = true;
                 else if (supersedes(rule, hosts, old) || (rule_is_denial(old) && ++n_denials > LIMIT_DENIALS))
                         json_array_remove(rules, i);
