@@ -163,6 +163,10 @@ static void grant_go_live(Grant *grant, int pidfd) {
 }
 
 static int guest_mount(Machine *machine, const Grant *grant, Error *error) {
+        while (machine->introducing)
+                task_wait(&machine->sandbox->changed, 0);
+        if (grant->revoked)
+                return 0;
         const char *cache = cache_guest_path(grant);
         return guest_call(machine, "folder.mount",
                           json_pack("{ss ss sb so* so* so*}", "tag", grant->share, "path", cache ? cache : grant->path,
@@ -230,7 +234,7 @@ int grant_share(Grant *grant, Machine *machine, const Owner *owner, const Folder
         /* A tag is never used twice, since a guest may hold on to the old device. */
         char id[ID_SIZE];
         random_hex(id, sizeof(id));
-        int r = link_await(machine, error);
+        int r = machine->introducing ? 0 : link_await(machine, error);
         if (r == 0)
                 r = grant_unshare(grant, error);
         if (r == 0)

@@ -20,8 +20,9 @@ struct Machine {
 
         struct event *qemu_watch;
         RpcPeer *gate;
-        bool channel_up; /* the agent has said hello */
-        bool connected;  /* and is set up, so it can take work */
+        bool channel_up;  /* the agent has said hello */
+        bool connected;   /* and is set up, so it can take work */
+        bool introducing; /* a start is setting the guest up. Meanwhile a folder can be plugged in, but not mounted. */
         bool reconnecting;
         uint64_t connected_ms, backoff_ms;
         uint64_t calls_paid_until; /* the rate limit on what the gate sends, in microseconds */

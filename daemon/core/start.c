@@ -27,6 +27,8 @@ typedef struct Start {
         char *initrd;
         Machine *machine;
         bool has_new_disks; /* those of its spare */
+        int introduction;
+        Error introduction_error;
 } Start;
 
 static int finish_restore(Start *start, Error *error) {
@@ -203,20 +205,30 @@ static int grow_disks(Start *start, Error *error) {
                        : off_loop(vm_grow_disks(start->host, &machine->vm, machine->resources.disk, error));
 }
 
-static int set_up_guest(Start *start, Error *error) {
-        return link_set_up(start->machine, error);
+static void introduce_run(void *argument) {
+        Start *start = argument;
+        Machine *machine = start->machine;
+        Error *error = &start->introduction_error;
+        int r = link_set_up(machine, error);
+        if (r == 0)
+                r = clone_tell_guest(machine, error);
+        if (r == 0)
+                r = mirrors_tell_guest(machine, error);
+        start->introduction = r;
+        if (r < 0)
+                machine_halt(machine, true);
+        machine->introducing = false;
+        condition_wake(&start->sandbox->changed);
 }
 
-static int renew_identity(Start *start, Error *error) {
-        return clone_tell_guest(start->machine, error);
-}
-
-static int share_folders(Start *start, Error *error) {
-        return grants_share_all(start->machine, start->caller->owner, error);
-}
-
-static int name_mirrors(Start *start, Error *error) {
-        return mirrors_tell_guest(start->machine, error);
+/* The first folder's file server starts, and its device is probed, while the guest takes on its identity. */
+static int introduce_and_share(Start *start, Error *error) {
+        start->machine->introducing = true;
+        task_start(introduce_run, start);
+        int r = grants_share_all(start->machine, start->caller->owner, error);
+        while (start->machine->introducing)
+                task_wait(&start->sandbox->changed, 0);
+        return start->introduction < 0 ? error_copy(error, &start->introduction_error) : r;
 }
 
 static int apply_setup(Start *start, Error *error) {
@@ -230,9 +242,8 @@ static int record_machine(Start *start, Error *error) {
 }
 
 static int (*const steps[])(Start *start, Error *error) = {
-        finish_restore, check_disks,  check_quota,   find_image,  record_start,   announce,
-        claim_spare,    make_disks,   plug_disks,    boot,        grow_disks,     set_up_guest,
-        renew_identity, name_mirrors, share_folders, apply_setup, record_machine,
+        finish_restore, check_disks, check_quota, find_image, record_start,        announce,    claim_spare,
+        make_disks,     plug_disks,  boot,        grow_disks, introduce_and_share, apply_setup, record_machine,
 };
 
 static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {

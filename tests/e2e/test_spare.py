@@ -148,6 +148,24 @@ def test_a_start_of_another_size_replaces_the_spare(sbxd, alice, first, make_box
 
 
 @pytest.mark.slow
+def test_a_spare_of_a_users_own_image_runs_systemd(sbxd, alice, make_box):
+    settings = "--tool", "docker", "--tool", "systemd", "--package", "postgresql", "--init", "systemd"
+    box = make_box(*settings)
+    alice.ctl("restart", box.name)
+    alice.ctl("stop", box.name)
+    ids = set()
+    for _ in "the spare has no disks", "it has":
+        qemu = ready_spare(sbxd)
+        box = make_box(*settings)
+        init, machine_id = box.sh("cat /proc/1/comm /etc/machine-id").stdout.split()
+        assert init == "systemd" and not any(folder.startswith("spare-") for folder in disks_of(qemu))
+        assert (sbxd.image_dir / box.show()["image"]).stat().st_uid == 0
+        ids.add(machine_id)
+        box.remove()
+    assert len(ids) == 2
+
+
+@pytest.mark.slow
 def test_no_spare_outlasts_its_sbxd_or_its_setting(sbxd, first):
     order_spare(first)
     ready_spare(sbxd)
