@@ -11,6 +11,7 @@ client_parts = declare_dependency(
 # The folders below add to these.
 client_sources = []
 client_dependencies = []
+subdir('lazy')
 subdir('catalogue')
 subdir('copy')
 subdir('cp')

@@ -1,11 +1,11 @@
 #include "client/catalogue/acceptance.h"
 
-#include <openssl/sha.h>
 #include <string.h>
 #include <strings.h>
 
 #include "client/catalogue/profile.h"
 #include "client/describe.h"
+#include "client/lazy/libcrypto.h"
 #include "client/print.h"
 #include "proto/units.h"
 

@@ -11,6 +11,6 @@ catalogue_parts = declare_dependency(
         dependencies: yaml_settings)
 
 client_sources += files('acceptance.c', 'catalogue.c', 'project.c', 'proposal.c')
-client_dependencies += [catalogue_parts, dependency('libcrypto')]
+client_dependencies += [catalogue_parts, lazy_libraries['crypto']]
 
 unit_tests += [['catalogue', [catalogue_parts]], ['proposal', [catalogue_parts]]]

@@ -2,7 +2,6 @@
  * the host has is whole, and needs no second look. */
 #include "client/copy/branch.h"
 
-#include <git2/sys/commit.h>
 #include <jansson.h>
 #include <string.h>
 

@@ -1,8 +1,7 @@
 /* libgit2 in this project's manner. It reads and writes objects, and never runs a hook, a filter or any program. */
 #pragma once
 
-#include <git2.h>
-
+#include "client/lazy/libgit2.h"
 #include "proto/error.h"
 
 DEFINE_SCOPED(git_repository, git_repository_free);

@@ -1,4 +1,4 @@
-copy_dependencies = [proto, dependency('libgit2', version: '>= 1.1'), dependency('libarchive', version: '>= 3.4')]
+copy_dependencies = [proto, lazy_libraries['git2'], lazy_libraries['archive']]
 
 configure_file(input: 'guest.sh', output: 'guest.sh.inc', capture: true,
                command: ['sed', '-f', files('embed.sed'), '@INPUT@'])

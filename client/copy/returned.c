@@ -1,8 +1,6 @@
 /* The only parser of a guest's bytes on their way back. tests/fuzz has a target for it. */
 #include "client/copy/returned.h"
 
-#include <git2/sys/mempack.h>
-#include <git2/sys/odb_backend.h>
 #include <string.h>
 
 #include "proto/limits.h"

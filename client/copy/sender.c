@@ -1,13 +1,12 @@
 /* The archive has GNU's format, whose names are bytes and have any length. */
 #include "client/copy/sender.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "client/copy/progress.h"
+#include "client/lazy/libarchive.h"
 #include "proto/limits.h"
 
 struct Sender {

@@ -1,10 +1,9 @@
 #include "client/cp/unpack.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/lazy/libarchive.h"
 #include "proto/io.h"
 #include "proto/limits.h"
 #include "proto/units.h"

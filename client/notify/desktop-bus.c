@@ -1,8 +1,8 @@
 /* The desktop's notification server, org.freedesktop.Notifications, on the session bus. */
 #include <stdio.h>
 #include <string.h>
-#include <systemd/sd-bus.h>
 
+#include "client/lazy/libsystemd.h"
 #include "client/notify/desktop.h"
 #include "client/print.h"
 #include "proto/limits.h"
@@ -13,7 +13,12 @@
 #define URGENCY_CRITICAL 2 /* the only one that every desktop leaves on the screen */
 #define NEVER_EXPIRES 0
 
-#define scoped_message __attribute__((cleanup(sd_bus_message_unrefp))) sd_bus_message
+DEFINE_SCOPED(sd_bus_message, sd_bus_message_unref);
+#define scoped_message scoped(sd_bus_message_unref) sd_bus_message
+
+static void failure_clear(sd_bus_error *failure) {
+        sd_bus_error_free(failure);
+}
 
 struct Desktop {
         sd_bus *bus;
@@ -94,7 +99,7 @@ bool desktop_is_claimed(Desktop *desktop, const char *socket) {
 }
 
 static int call(Desktop *desktop, sd_bus_message *message, sd_bus_message **reply, Error *error) {
-        __attribute__((cleanup(sd_bus_error_free))) sd_bus_error failure = SD_BUS_ERROR_NULL;
+        __attribute__((cleanup(failure_clear))) sd_bus_error failure = SD_BUS_ERROR_NULL;
         int r = sd_bus_call(desktop->bus, message, 0, &failure, reply);
         if (r < 0)
                 return error_set(error, ENOTCONN, "Start one, such as dunst or mako.",

@@ -1,7 +1,7 @@
 client_sources += files('check.c', 'cmd-notify.c', 'desktop.c', 'notifier.c', 'wording.c')
 
 # Prompts go to the session bus, or without its library to the dialogs of macOS.
-session_bus = dependency(for_macos ? '' : 'libsystemd', method: 'pkg-config', required: get_option('daemon'))
+session_bus = lazy_libraries['systemd']
 dialog_sources = files('desktop-dialog.c', 'osascript.c')
 if session_bus.found()
         client_sources += files('desktop-bus.c')

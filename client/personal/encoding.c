@@ -1,8 +1,7 @@
 #include "client/personal/encoding.h"
+#include "client/lazy/libcrypto.h"
 
 #include <ctype.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"

@@ -1,4 +1,4 @@
-personal_dependencies = [proto, dependency('libcrypto', version: '>= 3.0'), dependency('libevent_extra')]
+personal_dependencies = [proto, lazy_libraries['crypto'], dependency('libevent_extra')]
 
 # The parts that the unit tests call. They need no sbxd and no terminal.
 personal_parts = declare_dependency(

@@ -4,11 +4,11 @@
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
-#include <openssl/sha.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/lazy/libcrypto.h"
 #include "client/personal/browser.h"
 #include "client/personal/encoding.h"
 #include "client/print.h"

@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from harness import SBXCTL, SOURCE, run
+from harness import SOURCE, run
 
 # By their names for pkg-config, with what each has in /usr/include.
 LIBRARIES = {
@@ -108,9 +108,9 @@ class MacBuild(ClientBuild):
             run(["cp", "-rL", *(top / entry for entry in LIBRARIES[name] if (top / entry).exists()), include],
                 check=top == system)
 
-        symbols, loaded = [], run(["ldd", SBXCTL]).stdout
+        symbols, loaded = [], run(["ldconfig", "-p"]).stdout
         for library in re.findall(r"-l(\S+)", pkg_config("--libs-only-l", name)):
-            paths = re.findall(rf"\tlib{library}[-.]\S* => (\S+)", loaded)
+            paths = re.findall(rf"\tlib{library}[-.]\S* \(libc6,x86-64\) => (\S+)", loaded)
             symbols += re.findall(r" [BDRT] (\w+)", run(["nm", "-D", "--defined-only", *paths]).stdout)
         stub = self.folder / f"{name}.tbd"
         stub.write_text(STUB.format(name=name, symbols=", ".join(f"_{symbol}" for symbol in set(symbols))))
