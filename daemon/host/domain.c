@@ -4,6 +4,7 @@
 #include <libxml/xmlwriter.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "proto/guest.h"
 #include "proto/limits.h"
@@ -271,4 +272,18 @@ char *domain_share_xml(const char *id, const char *socket_path) {
         xml_empty(&xml, "alias", "name", alias);
         xml_close(&xml);
         return xml_finish(&xml);
+}
+
+/* libvirt would fill the root bus first. For each new device there, a guest sets up every bridge again, once for each
+ * occupied slot, and QEMU rebuilds the memory map every time. That takes several times as long as the rest. */
+char *domain_place_on_bridge(const char *live_domain, const char *device) {
+        const char *end = strrchr(device, '<');
+        for (int bus = 1; end && bus <= BRIDGES; bus++)
+                for (int slot = 1; slot <= SLOTS_PER_BUS; slot++) {
+                        scoped_free char *place = xasprintf("bus='0x%02x' slot='0x%02x'", bus, slot);
+                        if (!strstr(live_domain, place))
+                                return xasprintf("%.*s<address type='pci' %s/>%s", (int)(end - device), device, place,
+                                                 end);
+                }
+        return NULL;
 }

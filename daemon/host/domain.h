@@ -30,3 +30,5 @@ char *domain_root_xml(const char *path, const char *image_disk);
 char *domain_home_xml(const char *path);
 char *domain_share_alias(const char *id);
 char *domain_share_xml(const char *id, const char *socket_path);
+/* The device's XML with a free slot of a bridge, or NULL if there is none. `live_domain` is as libvirt writes it. */
+char *domain_place_on_bridge(const char *live_domain, const char *device);

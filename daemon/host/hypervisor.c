@@ -254,7 +254,13 @@ int hypervisor_destroy(Host *host, const Vm *vm, Error *error) {
 }
 
 static int attach(Call *call, virConnectPtr connection, virDomainPtr domain) {
-        return virDomainAttachDeviceFlags(domain, call->text, VIR_DOMAIN_AFFECT_LIVE);
+        scoped_free char *live = virDomainGetXMLDesc(domain, 0);
+        scoped_free char *placed = live ? domain_place_on_bridge(live, call->text) : NULL;
+        int r = placed ? virDomainAttachDeviceFlags(domain, placed, VIR_DOMAIN_AFFECT_LIVE) : -1;
+        /* That error comes before QEMU is asked, if another device has taken the slot meanwhile. */
+        if (!placed || (r < 0 && virGetLastErrorCode() == VIR_ERR_XML_ERROR))
+                r = virDomainAttachDeviceFlags(domain, call->text, VIR_DOMAIN_AFFECT_LIVE);
+        return r;
 }
 
 int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error) {

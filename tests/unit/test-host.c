@@ -106,6 +106,17 @@ static void a_share_is_tagged_with_its_id_and_found_by_its_alias(void **state) {
         assert_xpath(xml, "//alias/@name", alias);
 }
 
+static void a_device_gets_the_first_free_slot_of_a_bridge(void **state) {
+        scoped_free char *device = domain_share_xml("aaaabbbbcccc", "/s/fs.sock"), *live = xstrdup("");
+        for (unsigned taken = 0; taken < 62; taken++) {
+                scoped_free char *xml = domain_place_on_bridge(live, device), *before = live;
+                scoped_free char *place = xasprintf("0x%02x 0x%02x", 1 + taken / 31, 1 + taken % 31);
+                assert_xpath(xml, "concat(/filesystem/address/@bus, ' ', /filesystem/address/@slot)", place);
+                live = xasprintf("%s%s", before, xml);
+        }
+        assert_null(domain_place_on_bridge(live, device));
+}
+
 static void each_virtiofsd_gets_its_own_spelling(void **state) {
         VirtiofsdCommand rust, c;
         virtiofsd_command("/new", true, 3, 5000, &rust);
@@ -224,6 +235,7 @@ int main(void) {
                 cmocka_unit_test(mitigations_are_off_only_under_emulation),
                 cmocka_unit_test(a_domain_has_exactly_the_transport_that_its_guest_is_told),
                 cmocka_unit_test(a_share_is_tagged_with_its_id_and_found_by_its_alias),
+                cmocka_unit_test(a_device_gets_the_first_free_slot_of_a_bridge),
                 cmocka_unit_test(each_virtiofsd_gets_its_own_spelling),
                 cmocka_unit_test(a_flooded_log_stays_small_and_keeps_its_end),
                 cmocka_unit_test(a_child_gets_only_its_own_descriptors_and_environment),
