@@ -33,9 +33,14 @@ Tree *tree_new(const char *id, View *view, Error *error) {
         return tree;
 }
 
+static void on_released(evutil_socket_t fd, short what, void *userdata) {
+        trees_sweep();
+}
+
+/* Removing a cgroup and a mount namespace is slow, so the session's last frames are sent first. */
 void tree_release(Tree *tree) {
         LIST_INSERT_HEAD(&released, tree, link);
-        trees_sweep();
+        event_base_once(agent_loop, -1, EV_TIMEOUT, on_released, NULL, NULL);
 }
 
 void trees_sweep(void) {
