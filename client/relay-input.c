@@ -75,7 +75,7 @@ static void take_keys(Relay *relay, const char *bytes, size_t size) {
 }
 
 void relay_read_input(Relay *relay) {
-        char bytes[LIMIT_FRAME_BYTES];
+        char bytes[FRAME_BULK_BYTES];
         ssize_t n = read(STDIN_FILENO, bytes, sizeof(bytes));
         if (n < 0 && (errno == EINTR || errno == EAGAIN))
                 return;

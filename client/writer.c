@@ -9,6 +9,7 @@
 
 /* Counted in the backlog, or a guest that sends one byte a frame would take a thousand times the memory. */
 #define CHUNK_OVERHEAD_BYTES KIB
+#define MOVED_FROM_BYTES (16 * KIB) /* less is copied, since it may lie in a large block */
 
 typedef struct Chunk {
         TAILQ_ENTRY(Chunk) link;
@@ -36,8 +37,12 @@ static void write_first_chunk(Writer *writer) {
         TAILQ_REMOVE(&writer->queue, chunk, link);
 
         pthread_mutex_unlock(&writer->lock);
-        if (r == 0)
-                r = write_all(chunk->fd, must(evbuffer_pullup(chunk->data, -1)), size);
+        while (r == 0 && evbuffer_get_length(chunk->data) > 0 && evbuffer_write(chunk->data, chunk->fd) > 0)
+                continue;
+        /* This waits where the descriptor does not, or else tells what is wrong. */
+        size_t rest = evbuffer_get_length(chunk->data);
+        if (r == 0 && rest > 0)
+                r = write_all(chunk->fd, must(evbuffer_pullup(chunk->data, -1)), rest);
         evbuffer_free(chunk->data);
         free(chunk);
         pthread_mutex_lock(&writer->lock);
@@ -123,8 +128,12 @@ void writer_add(Writer *writer, int fd, struct evbuffer *data) {
                 TAILQ_INSERT_TAIL(&writer->queue, chunk, link);
                 writer->backlog += CHUNK_OVERHEAD_BYTES;
         }
-        evbuffer_add(chunk->data, evbuffer_pullup(data, -1), size);
-        evbuffer_drain(data, size);
+        if (size >= MOVED_FROM_BYTES) {
+                evbuffer_add_buffer(chunk->data, data);
+        } else {
+                evbuffer_add(chunk->data, evbuffer_pullup(data, -1), size);
+                evbuffer_drain(data, size);
+        }
         writer->backlog += size;
         pthread_cond_broadcast(&writer->changed);
         pthread_mutex_unlock(&writer->lock);

@@ -17,8 +17,8 @@ bool client_is_behind(const Client *client) {
         return evbuffer_get_length(client_output(client)) + evbuffer_get_length(client->held) > BACKLOG_BYTES;
 }
 
-void client_send(Client *client, FrameType type, const void *data, size_t size) {
-        frame_add(client->ticket ? client->held : client_output(client), type, data, size);
+struct evbuffer *client_queue(Client *client) {
+        return client->ticket ? client->held : client_output(client);
 }
 
 /* Waits while the client does not read, so that asking again and again piles nothing up. */

@@ -20,6 +20,7 @@ typedef struct Output {
         FrameType type;
         int fd;
         struct event *readable; /* NULL once it has ended */
+        bool wide;
 } Output;
 
 struct Console {
@@ -35,7 +36,7 @@ struct Console {
         int input_fd;
         struct event *writable;
         struct evbuffer *input;
-        bool input_ended, input_mid_line;
+        bool input_ended, input_mid_line, input_wide;
 
         /* Only with a terminal. */
         int terminal_fd;
@@ -50,7 +51,8 @@ void console_input(Console *console, struct evbuffer *source, size_t size);
 void console_end_input(Console *console);
 void console_resize(Console *console, unsigned rows, unsigned cols);
 
-void client_send(Client *client, FrameType type, const void *data, size_t size);
+/* Where its next frame goes. */
+struct evbuffer *client_queue(Client *client);
 void client_painted(Client *client, struct evbuffer *frames);
 bool client_is_behind(const Client *client);
 /* Handles the frames that waited for room in the command's input. */

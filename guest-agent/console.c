@@ -1,16 +1,18 @@
 /* The side of a console that faces the command. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "guest-agent/agent.h"
+#include "guest-agent/block.h"
 #include "guest-agent/console-private.h"
 #include "proto/limits.h"
 
-#define READ_BYTES (LIMIT_FRAME_BYTES - 256) /* with its headers, a frame then fits one allocation of 64 KiB */
-#define UNCLAIMED_BYTES (256 * KIB)          /* output before the first client, after which the command waits */
-#define PIPE_BYTES_MAX MIB                   /* what a command can enlarge its pipe to */
+#define WIDE_PIPE_BYTES (512 << 10)
+#define UNCLAIMED_BYTES (256 * KIB) /* output before the first client, after which the command waits */
+#define PIPE_BYTES_MAX MIB          /* what a command can enlarge its pipe to */
 
 static bool console_can_take_output(const Console *console) {
         Client *client;
@@ -34,24 +36,39 @@ void console_update(Console *console) {
         console->reading = reading;
 }
 
+/* For a pipe that has been full. Command and agent then take fewer turns, each of which is slow in a VM. */
+static void pipe_widen(int fd, bool *wide) {
+        if (!*wide && fcntl(fd, F_GETPIPE_SZ) < WIDE_PIPE_BYTES)
+                fcntl(fd, F_SETPIPE_SZ, WIDE_PIPE_BYTES);
+        *wide = true;
+}
+
+static void console_add_output(Console *console, Block *block) {
+        Client *client;
+        TAILQ_FOREACH(client, &console->clients, link)
+                block_add_to(block, client_queue(client));
+        if (console->keeper)
+                keeper_feed(console->keeper, block_payload(block), block_payload_bytes(block));
+        ring_add(&console->ring, block);
+}
+
 /* Returns the number of bytes. */
 static size_t output_read(Output *output) {
         Console *console = output->console;
-        char data[READ_BYTES];
-        ssize_t n = read(output->fd, data, sizeof(data));
-        if (n <= 0) {
-                if (n == 0 || (errno != EAGAIN && errno != EINTR))
+        Block *blocks[BLOCKS_PER_READ];
+        int count = blocks_read(output->fd, output->type, blocks, output->wide ? BLOCKS_PER_READ : 1);
+        if (count <= 0) {
+                if (count != -EAGAIN && count != -EINTR)
                         event_clear(&output->readable);
                 return 0;
         }
 
-        size_t size = (size_t)n;
-        Client *client;
-        TAILQ_FOREACH(client, &console->clients, link)
-                client_send(client, output->type, data, size);
-        if (console->keeper)
-                keeper_feed(console->keeper, data, size);
-        ring_add(&console->ring, output->type, data, size);
+        size_t size = 0;
+        for (int i = 0; i < count; i++) {
+                size += block_payload_bytes(blocks[i]);
+                console_add_output(console, blocks[i]);
+                block_unref(blocks[i]);
+        }
         if (!console->awaits_first_client)
                 ring_trim(&console->ring, LIMIT_SESSION_OUTPUT_BYTES);
         return size;
@@ -60,7 +77,8 @@ static size_t output_read(Output *output) {
 static void on_output(evutil_socket_t fd, short what, void *userdata) {
         Output *output = userdata;
         Console *console = output->console;
-        output_read(output);
+        if (output_read(output) >= FRAME_BULK_BYTES)
+                pipe_widen(output->fd, &output->wide);
         console_update(console);
         if (console_is_drained(console))
                 console->spec->drained(console->userdata);
@@ -88,8 +106,16 @@ static void on_input_writable(evutil_socket_t fd, short what, void *userdata) {
 }
 
 void console_input(Console *console, struct evbuffer *source, size_t size) {
-        const char *data = (char *)evbuffer_pullup(source, (ev_ssize_t)size);
-        if (size > 0 && console->writable && !console->input_ended) {
+        bool wanted = console->writable && !console->input_ended;
+        if (wanted && size > 0 && !console->keeper && evbuffer_get_length(console->input) == 0) {
+                /* A failure shows again when the rest is written. */
+                int written = evbuffer_write_atmost(source, console->input_fd, (ev_ssize_t)size);
+                size -= (size_t)MAX(written, 0);
+                if (size > 0)
+                        pipe_widen(console->input_fd, &console->input_wide);
+        }
+        if (wanted && size > 0) {
+                const char *data = (char *)evbuffer_pullup(source, (ev_ssize_t)size);
                 /* Copied, since many small pieces that were moved would each hold on to a large allocation. */
                 evbuffer_add(console->input, data, size);
                 console->input_mid_line = data[size - 1] != '\n' && data[size - 1] != '\r';
@@ -178,7 +204,7 @@ bool console_owes_screen(const Console *console) {
 }
 
 static void on_discard(evutil_socket_t fd, short what, void *userdata) {
-        char data[READ_BYTES];
+        char data[FRAME_BULK_BYTES];
         ssize_t n = read(fd, data, sizeof(data));
         if (n == 0 || (n < 0 && errno != EAGAIN) ||
             event_base_once(agent_loop, fd, EV_READ, on_discard, NULL, NULL) < 0)
@@ -209,7 +235,7 @@ struct evbuffer *console_finish(Console *console, int status) {
         scoped_free char *ending = xasprintf("{\"status\":%d}", status);
         Client *client, *next;
         TAILQ_FOREACH_SAFE(client, &console->clients, link, next) {
-                client_send(client, FRAME_EXIT, ending, strlen(ending));
+                frame_add(client_queue(client), FRAME_EXIT, ending, strlen(ending));
                 client_free(client);
         }
         struct evbuffer *frames = console->ring.frames;

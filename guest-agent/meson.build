@@ -1,7 +1,7 @@
 # One static program, since it starts in an initramfs and outlives upgrades of the guest's libraries. Sanitizers
 # cannot be linked statically, so it has its own build of proto.
-agent_testable_sources = files('certificate.c', 'etc.c', 'forge.c', 'keystore.c', 'locals/pattern.c', 'modes.c',
-                               'ring.c', 'screen.c')
+agent_testable_sources = files('block.c', 'certificate.c', 'etc.c', 'forge.c', 'keystore.c', 'locals/pattern.c',
+                               'modes.c', 'ring.c', 'screen.c')
 # For base64.
 resolv = declare_dependency(link_args: '-lresolv')
 

@@ -1,11 +1,8 @@
 #include "guest-agent/ring.h"
 
-#include <arpa/inet.h>
-#include <string.h>
-
-void ring_add(Ring *ring, FrameType type, const void *data, size_t size) {
-        frame_add(ring->frames, type, data, size);
-        ring->payload_bytes += size;
+void ring_add(Ring *ring, Block *block) {
+        block_add_to(block, ring->frames);
+        ring->payload_bytes += block_payload_bytes(block);
 }
 
 void ring_trim(Ring *ring, size_t max) {
@@ -17,8 +14,7 @@ void ring_trim(Ring *ring, size_t max) {
                 evbuffer_drain(ring->frames, dropped);
                 ring->payload_bytes -= dropped;
                 if (dropped < size) {
-                        uint32_t rest = htonl((uint32_t)(size - dropped));
-                        memcpy(header + 1, &rest, sizeof(rest));
+                        frame_header(header, header[0], size - dropped);
                         evbuffer_prepend(ring->frames, header, sizeof(header));
                 }
         }

@@ -5,13 +5,29 @@
 
 #include "proto/limits.h"
 
-void frame_add(struct evbuffer *out, FrameType type, const void *payload, size_t size) {
+void frame_header(uint8_t header[FRAME_HEADER_BYTES], FrameType type, size_t size) {
         assert(size <= LIMIT_FRAME_BYTES);
-        uint8_t header[FRAME_HEADER_BYTES] = { type, (uint8_t)(size >> 24), (uint8_t)(size >> 16), (uint8_t)(size >> 8),
-                                               (uint8_t)size };
+        const uint8_t bytes[] = { type, (uint8_t)(size >> 24), (uint8_t)(size >> 16), (uint8_t)(size >> 8),
+                                  (uint8_t)size };
+        memcpy(header, bytes, sizeof(bytes));
+}
+
+void frame_add(struct evbuffer *out, FrameType type, const void *payload, size_t size) {
+        uint8_t header[FRAME_HEADER_BYTES];
+        frame_header(header, type, size);
         evbuffer_add(out, header, sizeof(header));
         if (size > 0)
                 evbuffer_add(out, payload, size);
+}
+
+void frame_add_from(struct evbuffer *out, FrameType type, struct evbuffer *source, size_t size) {
+        struct evbuffer_iovec room;
+        if (evbuffer_reserve_space(out, (ev_ssize_t)(FRAME_HEADER_BYTES + size), &room, 1) != 1)
+                abort();
+        frame_header(room.iov_base, type, size);
+        evbuffer_remove(source, (uint8_t *)room.iov_base + FRAME_HEADER_BYTES, size);
+        room.iov_len = FRAME_HEADER_BYTES + size;
+        evbuffer_commit_space(out, &room, 1);
 }
 
 void frame_add_json(struct evbuffer *out, FrameType type, const json_t *payload) {

@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "proto/error.h"
+#include "proto/limits.h"
 
 #define FRAME_HEADER_BYTES 5
 
@@ -24,8 +25,15 @@ typedef enum FrameType {
         FRAME_OUTPUT_END = 20, /* empty: a port's server sends no more, but may still read */
 } FrameType;
 
+/* A payload that suits a sender with much to send: with its headers, it fits one allocation of 64 KiB. */
+#define FRAME_BULK_BYTES (LIMIT_FRAME_BYTES - 256)
+
 /* `size` must not pass LIMIT_FRAME_BYTES. */
+void frame_header(uint8_t header[FRAME_HEADER_BYTES], FrameType type, size_t size);
 void frame_add(struct evbuffer *out, FrameType type, const void *payload, size_t size);
+/* Takes the payload from the front of `source`. It is copied, since moving libevent's blocks would let a sender pin a
+ * large block with each small frame. */
+void frame_add_from(struct evbuffer *out, FrameType type, struct evbuffer *source, size_t size);
 void frame_add_json(struct evbuffer *out, FrameType type, const json_t *payload);
 void frame_add_error(struct evbuffer *out, const Error *error);
 

@@ -57,12 +57,12 @@ static void end_with_error(Attachment *attachment, int code, const char *hint, c
         channel_stream_reset(ptr_move(&attachment->stream));
 }
 
-/* Copies the payload at the front of `from`, or drops it if `to` is NULL. Moving libevent's blocks instead would let
- * a guest pin a large block with each small frame. */
+/* Drops the payload if `to` is NULL. */
 static void pass_frame(struct evbuffer *from, struct evbuffer *to, uint8_t type, size_t size) {
         if (to)
-                frame_add(to, type, size ? evbuffer_pullup(from, (ev_ssize_t)size) : NULL, size);
-        evbuffer_drain(from, size);
+                frame_add_from(to, type, from, size);
+        else
+                evbuffer_drain(from, size);
 }
 
 static size_t bytes_for_guest(const Attachment *attachment) {

@@ -1,13 +1,16 @@
 /* The descriptor under a channel: reads and checks packets, and writes what the streams have to send. */
 #include <arpa/inet.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "proto/channel/private.h"
 #include "proto/io.h"
 
 #define INPUT_BYTES (4 * PACKET_MAX)
-#define READS_PER_TURN 32 /* a virtio-serial port gives one page a read */
+#define SERIAL_PAGE_BYTES (4 * KIB)
+#define SERIAL_PAGES_PER_READ 32
+#define SERIAL_READS_PER_TURN 8
 #define WRITES_PER_TURN 16
 #define QUEUED_BYTES (64 * KIB) /* little is committed to the wire, so that the control stream never waits long */
 #define HOST_AWAY_POLL_MS 50
@@ -155,12 +158,23 @@ static int receive_next(Channel *channel, const uint8_t *bytes, size_t size, Err
         return r;
 }
 
+/* A virtio-serial port gives one page for each part of a read, and stops after a part that it has not filled. */
+static ssize_t read_pages(int fd, uint8_t *room, size_t size) {
+        struct iovec pages[SERIAL_PAGES_PER_READ];
+        size_t count = 0;
+        for (size_t at = 0; at < size && count < N_ELEMENTS(pages); at += SERIAL_PAGE_BYTES)
+                pages[count++] = (struct iovec){ room + at, MIN(size - at, SERIAL_PAGE_BYTES) };
+        return readv(fd, pages, (int)count);
+}
+
 /* Returns false at the end of the input. */
 static bool read_some(Channel *channel) {
         size_t before = channel->input_used;
-        unsigned reads = channel->role == CHANNEL_GUEST_SERIAL ? READS_PER_TURN : 1;
-        for (unsigned i = 0; i < reads && channel->input_used < INPUT_BYTES; i++) {
-                ssize_t n = read(channel->fd, channel->input + channel->input_used, INPUT_BYTES - channel->input_used);
+        bool serial = channel->role == CHANNEL_GUEST_SERIAL;
+        for (unsigned i = 0; i < (serial ? SERIAL_READS_PER_TURN : 1) && channel->input_used < INPUT_BYTES; i++) {
+                uint8_t *room = channel->input + channel->input_used;
+                size_t size = INPUT_BYTES - channel->input_used;
+                ssize_t n = serial ? read_pages(channel->fd, room, size) : read(channel->fd, room, size);
                 if (n <= 0)
                         return channel->input_used > before || (n < 0 && (errno == EAGAIN || errno == EINTR));
                 channel->input_used += (size_t)n;

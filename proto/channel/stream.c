@@ -13,6 +13,7 @@
 
 #define CONTROL_ID 0                                   /* the host's other streams are odd, and the guest's even */
 #define CONTROL_WINDOW_BYTES (2 * LIMIT_MESSAGE_BYTES) /* its reader waits for a whole message */
+#define BLOCKS_PER_PACKET 8
 
 struct Stream {
         TAILQ_ENTRY(Stream) link;
@@ -220,11 +221,23 @@ static struct evbuffer *stream_unsent(const Stream *stream) {
         return outer && evbuffer_get_length(last_words) == 0 ? bufferevent_get_output(outer) : last_words;
 }
 
+/* Ends a packet where one of the buffer's blocks ends, if that is near, since only whole blocks move without a copy. */
+static size_t whole_blocks(struct evbuffer *source, size_t size) {
+        struct evbuffer_iovec blocks[BLOCKS_PER_PACKET];
+        int count = evbuffer_peek(source, (ev_ssize_t)size, NULL, blocks, BLOCKS_PER_PACKET);
+        size_t whole = 0;
+        for (int i = 0; i < MIN(count, BLOCKS_PER_PACKET) && whole + blocks[i].iov_len <= size; i++)
+                whole += blocks[i].iov_len;
+        return whole >= size / 4 && whole > 0 ? whole : size;
+}
+
 static void send_data(Stream *stream) {
         struct evbuffer *source = stream_unsent(stream);
         size_t size = MIN(evbuffer_get_length(source), MIN(stream->may_send, PACKET_PAYLOAD_MAX));
         if (size == 0 || stream->sent_end)
                 return;
+        if (size < evbuffer_get_length(source))
+                size = whole_blocks(source, size);
         stream->may_send -= size;
 
         /* A bufferevent lets only its transport take from its output. */

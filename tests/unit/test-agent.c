@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -79,12 +80,38 @@ static void a_sequence_with_too_many_arguments_does_no_harm(void **state) {
                       CLEARED "\033[1;1Hok\033[1;3H\033[0m");
 }
 
+static void ring_feed(Ring *ring, FrameType type, const char *text) {
+        int ends[2];
+        assert_int_equal(pipe(ends), 0);
+        assert_int_equal(write(ends[1], text, strlen(text)), strlen(text));
+        Block *block;
+        assert_int_equal(blocks_read(ends[0], type, &block, 1), 1);
+        ring_add(ring, block);
+        block_unref(block);
+        close(ends[0]);
+        close(ends[1]);
+}
+
+static void the_ring_cuts_a_shared_block_without_changing_it(void **state) {
+        static char text[FRAME_BULK_BYTES + 1];
+        memset(text, 'x', FRAME_BULK_BYTES);
+        Ring ring = { .frames = evbuffer_new() };
+        ring_feed(&ring, FRAME_OUTPUT, text);
+        const uint8_t *shared = evbuffer_pullup(ring.frames, -1);
+
+        ring_trim(&ring, 100);
+        assert_memory_equal(shared + FRAME_HEADER_BYTES, text, FRAME_BULK_BYTES);
+        assert_int_equal(evbuffer_get_length(ring.frames), FRAME_HEADER_BYTES + 100);
+        assert_memory_equal(evbuffer_pullup(ring.frames, -1), "\020\0\0\0\144xxx", 8);
+        evbuffer_free(ring.frames);
+}
+
 static void the_ring_keeps_the_newest_bytes_and_their_types(void **state) {
         Ring ring = { .frames = evbuffer_new() };
         struct evbuffer *copy = evbuffer_new();
-        ring_add(&ring, FRAME_OUTPUT, "dropped", 7);
-        ring_add(&ring, FRAME_ERROR_OUTPUT, "0123456789", 10);
-        ring_add(&ring, FRAME_OUTPUT, "abcdefghij", 10);
+        ring_feed(&ring, FRAME_OUTPUT, "dropped");
+        ring_feed(&ring, FRAME_ERROR_OUTPUT, "0123456789");
+        ring_feed(&ring, FRAME_OUTPUT, "abcdefghij");
         ring_trim(&ring, 14);
         buffer_copy(ring.frames, copy);
 
@@ -93,7 +120,7 @@ static void the_ring_keeps_the_newest_bytes_and_their_types(void **state) {
         assert_memory_equal(evbuffer_pullup(copy, -1), expected, sizeof(expected) - 1);
 
         for (int i = 0; i < 1000; i++)
-                ring_add(&ring, FRAME_OUTPUT, "x", 1);
+                ring_feed(&ring, FRAME_OUTPUT, "x");
         ring_trim(&ring, 600);
         assert_int_equal(evbuffer_get_length(ring.frames), 1200);
         evbuffer_free(ring.frames);
@@ -259,6 +286,7 @@ int main(void) {
                 cmocka_unit_test(each_screen_has_its_own_keyboard_flags),
                 cmocka_unit_test(a_sequence_with_too_many_arguments_does_no_harm),
                 cmocka_unit_test(the_ring_keeps_the_newest_bytes_and_their_types),
+                cmocka_unit_test(the_ring_cuts_a_shared_block_without_changing_it),
                 cmocka_unit_test(a_line_replaces_only_those_with_its_key),
                 cmocka_unit_test(only_whole_certificates_are_taken_and_each_once),
                 cmocka_unit_test(a_bundle_gains_and_loses_only_our_certificates),
