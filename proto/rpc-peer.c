@@ -196,22 +196,29 @@ int rpc_peer_take_socket(RpcPeer *peer) {
         return fd_move(&peer->fd);
 }
 
+static void keep_fd(RpcPeer *peer, int fd) {
+        if (peer->n_incoming_fds < RPC_FDS_MAX) {
+                peer->incoming_fds[peer->n_incoming_fds++] = fd;
+                return;
+        }
+        fd_close(&fd);
+        abort_with(peer, EPROTO, "too many descriptors arrived");
+}
+
 static void keep_fds(RpcPeer *peer, struct msghdr *message) {
         struct cmsghdr *header = CMSG_FIRSTHDR(message);
+        /* One that we had no room for keeps its place, or its message could take the next one's. */
+        if (!header && peer->spec->accept_fds && (message->msg_flags & MSG_CTRUNC))
+                keep_fd(peer, -1);
         if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
                 return;
         for (size_t i = 0; i < (header->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
                 int fd;
                 memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
-                if (peer->n_incoming_fds < RPC_FDS_MAX) {
 #ifdef __APPLE__
-                        fcntl(fd, F_SETFD, FD_CLOEXEC);
+                fcntl(fd, F_SETFD, FD_CLOEXEC);
 #endif
-                        peer->incoming_fds[peer->n_incoming_fds++] = fd;
-                } else {
-                        close(fd);
-                        abort_with(peer, EPROTO, "too many descriptors arrived");
-                }
+                keep_fd(peer, fd);
         }
 }
 
@@ -314,7 +321,7 @@ static void release_transport(RpcPeer *peer) {
         }
         TAILQ_INIT(&peer->outgoing_fds);
         while (peer->n_incoming_fds > 0)
-                close(rpc_peer_pop_fd(peer));
+                fd_close(&peer->incoming_fds[--peer->n_incoming_fds]);
 }
 
 static void finish(RpcPeer *peer) {

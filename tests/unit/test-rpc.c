@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <event2/buffer.h>
@@ -400,6 +401,41 @@ static void each_descriptor_arrives_with_its_own_call(void **state) {
         }
 }
 
+/* Takes over `fd`. */
+static void say_with_fd(const char *text, int fd) {
+        union {
+                struct cmsghdr header;
+                char room[CMSG_SPACE(sizeof(int))];
+        } control = { .header = { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+        memcpy(CMSG_DATA(&control.header), &fd, sizeof(int));
+        struct msghdr message = { .msg_iov = &(struct iovec){ (char *)text, strlen(text) },
+                                  .msg_iovlen = 1,
+                                  .msg_control = &control,
+                                  .msg_controllen = sizeof(control) };
+        assert_int_equal(sendmsg(world.raw, &message, 0), strlen(text));
+        close(fd);
+}
+
+static void call_whose_descriptor_was_lost_does_not_get_the_next_ones(void **state) {
+        serve(&helper_spec);
+        int lost[2], next[2];
+        assert_int_equal(pipe2(lost, O_NONBLOCK) | pipe2(next, O_NONBLOCK), 0);
+        say_with_fd("{\"jsonrpc\":\"2.0\",\"method\":\"write\",\"fd\":true,", lost[1]);
+        struct rlimit files;
+        assert_int_equal(getrlimit(RLIMIT_NOFILE, &files), 0);
+        assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, files.rlim_max }), 0);
+        loop_settle(world.base);
+        assert_int_equal(setrlimit(RLIMIT_NOFILE, &files), 0);
+
+        say("\"params\":{\"text\":\"A\"}}\n");
+        say_with_fd("{\"jsonrpc\":\"2.0\",\"method\":\"write\",\"fd\":true,\"params\":{\"text\":\"B\"}}\n", next[1]);
+        char text[3] = "";
+        RUN_UNTIL(world.base, read(next[0], text, 2) > 0);
+        assert_string_equal(text, "B");
+        close(lost[0]);
+        close(next[0]);
+}
+
 static void peer_that_takes_no_descriptors_keeps_none(void **state) {
         serve_a_peer(&server_spec);
         int ends[2];
@@ -465,6 +501,7 @@ int main(void) {
                 TEST(error_keeps_its_kind_and_hint_across_the_wire),
                 TEST(cancel_and_deadline_both_reach_the_other_end),
                 TEST(each_descriptor_arrives_with_its_own_call),
+                TEST(call_whose_descriptor_was_lost_does_not_get_the_next_ones),
                 TEST(peer_that_takes_no_descriptors_keeps_none),
                 TEST(answer_callback_may_free_its_peer),
                 TEST(callback_may_free_a_peer_that_is_being_freed),
