@@ -1,8 +1,8 @@
 """New connections a second through the gate, beside squid.
 
 Each connection carries a real TLS ClientHello and a short answer. The handshake goes no further, since the two ends'
-cryptography would hide the proxy's cost. Both proxies allow the origin by name, among other names, and log each
-connection.
+cryptography would hide the proxy's cost. Both proxies allow the origin by name, among other names. squid logs a
+line for each connection, and sbxd counts equal ones in a row.
 """
 import contextlib
 import os
