@@ -22,6 +22,7 @@ typedef struct Broker {
         bool changing; /* a task is starting or ending it */
         Condition changed;
         RpcPeer *line;
+        Sandbox *needed_by; /* the last one found running, so that a dial's end need not search all that are stored */
 } Broker;
 
 typedef struct Answer {
@@ -364,13 +365,24 @@ void broker_stop_instance(Daemon *daemon, uid_t owner, const char *instance) {
         task_start(stop_run, stop);
 }
 
-static bool is_needed(const Broker *broker) {
+static bool runs_for(const Sandbox *sandbox, const Broker *broker) {
+        return sandbox->owner == broker->uid && sandbox->machine && !sandbox->machine->halting;
+}
+
+static bool is_needed(Broker *broker) {
+        if (broker->needed_by && runs_for(broker->needed_by, broker))
+                return true;
+        if (broker->needed_by)
+                sandbox_unref(ptr_move(&broker->needed_by));
         if (broker->calls > 0)
                 return true;
-        const Sandbox *sandbox;
+
+        Sandbox *sandbox;
         TAILQ_FOREACH(sandbox, &broker->daemon->sandboxes, link)
-                if (sandbox->owner == broker->uid && sandbox->machine && !sandbox->machine->halting)
+                if (runs_for(sandbox, broker)) {
+                        broker->needed_by = sandbox_ref(sandbox);
                         return true;
+                }
         return false;
 }
 
