@@ -68,7 +68,7 @@ class Place:
         files = self.files if self.warm else min(self.files, FILES_A_FOLDER * FOLDERS_A_PACKAGE)
         self.warm = True
         script = f"cd {self.box.workspace}; " + PASS.format(folder=self.folder, part=part)
-        steps = [line.split() for line in self.box.sh(script).stdout.splitlines()]
+        steps = [line.split() for line in self.box.sh(script, timeout=3600).stdout.splitlines()]
         assert [int(lines) for _, _, lines in steps] == [0, files, 0, 0], steps
         return [float(end) - float(start) for start, end, _ in steps]
 
