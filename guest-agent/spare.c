@@ -22,9 +22,15 @@
 
 #define REHEARSAL_TIMEOUT_MS 50000
 
+typedef struct Rehearsal {
+        bool run_shell;
+} Rehearsal;
+
 typedef struct Claim {
         const char *seed;
 } Claim;
+
+static Rehearsal rehearsal;
 
 static int run_shell(Error *error) {
         scoped(view_unref) View *view = view_new(error);
@@ -57,7 +63,8 @@ static int rehearse(void *userdata, Error *error) {
         account_rehearse();
         if ((r = network_rehearse(error)) < 0 || (r = disk_grow(GUEST_DISK_ROOT, "/", error)) < 0)
                 return r;
-        r = run_shell(error);
+        if (rehearsal.run_shell)
+                r = run_shell(error);
         sync();
         return r;
 }
@@ -70,6 +77,7 @@ static int handle_rehearse(RpcCall *call, const void *params, json_t **result, E
         int r = machine_check_unused(error);
         if (r < 0)
                 return r;
+        rehearsal = *(const Rehearsal *)params;
         job_start(rehearse, on_rehearsed, call, REHEARSAL_TIMEOUT_MS);
         return RPC_LATER;
 }
@@ -92,13 +100,19 @@ static int handle_release(RpcCall *call, const void *params, json_t **result, Er
         return r < 0 ? r : boot_release_disks(error);
 }
 
+static const RpcField rehearse_fields[] = {
+        { "run_shell", RPC_BOOL, RPC_REQUIRED, offsetof(Rehearsal, run_shell), "Programs of the image may run." },
+        { 0 },
+};
+
 static const RpcField claim_fields[] = {
         { "seed", RPC_STRING, RPC_REQUIRED, offsetof(Claim, seed), "Random text from the host.", 64, 1024 },
         { 0 },
 };
 
 const RpcMethod spare_methods[] = {
-        { "spare.rehearse", handle_rehearse, NULL, 0, "Mounts the home disk, and warms up what a start needs." },
+        { "spare.rehearse", handle_rehearse, rehearse_fields, sizeof(Rehearsal),
+          "Mounts the home disk, and warms up what a start needs." },
         { "spare.release", handle_release, NULL, 0, "Unmounts both disks, which are about to be replaced." },
         { "spare.claim", handle_claim, claim_fields, sizeof(Claim), "Takes new randomness. Comes before guest.setup." },
         { 0 },

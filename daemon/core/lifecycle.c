@@ -91,7 +91,7 @@ int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
         store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, true, NULL);
 
         /* What a guest has written to a shared folder may still be in its page cache, so it shuts down even now. */
-        if (sandbox->machine)
+        if (sandbox->machine && !sandbox->is_builder) /* whose disk may be about to become an image */
                 sandbox->machine->doomed = true;
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         int r = stop_and_lock(sandbox, true, &lock, error);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -50,8 +51,7 @@ static int drafts_close(const Host *host, const char *id, const char *draft, con
         return result;
 }
 
-static int make_file_system(const char *path, uint64_t bytes, Error *error) {
-        scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+static int make_file_system(int fd, const char *path, uint64_t bytes, Error *error) {
         if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0)
                 return error_system(error, errno, "cannot make a disk of %llu MiB", (unsigned long long)(bytes / MIB));
 
@@ -73,13 +73,15 @@ static int make_file_system(const char *path, uint64_t bytes, Error *error) {
 }
 
 int disks_create_home(Host *host, const char *id, uint64_t bytes, Error *error) {
-        scoped_free char *raw = disks_path(host, id, DISK_DRAFTS "/home.raw");
+        /* In memory, since mke2fs would wait for the host's disk, and so would deleting its few scattered MiB. */
+        scoped_fd scratch = memfd_create("home", MFD_CLOEXEC);
+        scoped_free char *raw = xasprintf("/proc/%d/fd/%d", getpid(), scratch);
         scoped_free char *draft = disks_path(host, id, DISK_DRAFTS "/" DISK_FILE_HOME);
         const char *argv[] = { "qemu-img", "convert", "-q", "-f", "raw", "-O", "qcow2", raw, draft, NULL };
 
         int r = drafts_open(host, id, error);
         if (r == 0)
-                r = make_file_system(raw, disks_round(bytes), error);
+                r = make_file_system(scratch, raw, disks_round(bytes), error);
         if (r == 0)
                 r = process_run(argv, TOOL_TIMEOUT_MS, error);
         return drafts_close(host, id, draft, DISK_FILE_HOME, r, error);

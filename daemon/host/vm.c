@@ -132,7 +132,7 @@ int vm_boot(Host *host, const Vm *vm, const VmBoot *boot, Error *error) {
         return r < 0 ? r : hypervisor_resume(host, vm, error);
 }
 
-/* The guest has run nothing yet but its agent and the image's own programs, so the image may be open to its uid. */
+/* The guest has run nothing yet but its agent and a shared image's shell, so the image may be open to its uid. */
 static int plug_root(Host *host, const Vm *vm, const Image *image, const char *disks_id, Error *error) {
         scoped_free char *disk = disks_path(host, disks_id, DISK_FILE_ROOT), *xml = domain_root_xml(disk, image->root);
         int loan = -1, r = disks_lend(disk, vm, error);

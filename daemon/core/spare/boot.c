@@ -97,20 +97,23 @@ static int greet_guest(Spare *spare, Error *error) {
         }
 }
 
-static int agent_call(Spare *spare, const char *method, Error *error) {
-        return gate_call(spare, "guest.call", json_pack("{ss s{}}", "method", method, "params"), -1, error);
+static int agent_call(Spare *spare, const char *method, json_t *params, Error *error) {
+        return gate_call(spare, "guest.call", json_pack("{ss so}", "method", method, "params", params), -1, error);
 }
 
 /* This step and the next two are skipped for a start that is already waiting. */
 static int rehearse(Spare *spare, Error *error) {
-        return spare->claimer ? 0 : agent_call(spare, "spare.rehearse", error);
+        /* The programs of a user's own image are that user's, and must not run outside a sandbox and its quota. */
+        bool run_shell = !image_is_own(&spare->kind.image);
+        return spare->claimer ? 0
+                              : agent_call(spare, "spare.rehearse", json_pack("{sb}", "run_shell", run_shell), error);
 }
 
 static int unplug_disks(Spare *spare, Error *error) {
         if (spare->claimer || spare->kind.keeps_disks)
                 return 0;
         spare->is_bare = true;
-        int r = agent_call(spare, "spare.release", error);
+        int r = agent_call(spare, "spare.release", json_object(), error);
         return r < 0 ? r : off_loop(vm_unplug_disks(spare->daemon->host, &spare->vm, error));
 }
 
