@@ -3,6 +3,7 @@
  * lie where update-ca-certificates looks, so it keeps them when it does run. */
 #include "guest-agent/trust.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -38,13 +39,24 @@ static void installed_read(Certificates *installed) {
         globfree(&found);
 }
 
+/* At a first start the bundle only gains a certificate, which is far less to write than all of it. */
+static bool bundle_append(const char *old, const char *edited) {
+        size_t size = strlen(old);
+        struct stat status;
+        scoped_fd fd = starts_with(edited, old) ? open(TRUST_BUNDLE, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC) : -1;
+        return fd >= 0 && fstat(fd, &status) == 0 && (size_t)status.st_size == size &&
+               write_all(fd, edited + size, strlen(edited + size)) == 0;
+}
+
 static int update_bundle(const Certificates *installed, const Certificates *wanted, Error *error) {
         scoped_free char *old = NULL;
         int r = file_read(TRUST_BUNDLE, ETC_FILE_BYTES_MAX, &old, NULL, error);
         if (r < 0 && r != -ENOENT)
                 return r;
         scoped_free char *edited = bundle_edit(old ? old : "", installed, wanted);
-        return streq(old, edited) ? 0 : etc_write(TRUST_BUNDLE, edited, strlen(edited), 0644, error);
+        if (streq(old, edited) || (old && bundle_append(old, edited)))
+                return 0;
+        return etc_write(TRUST_BUNDLE, edited, strlen(edited), 0644, error);
 }
 
 static int source_set(const Certificate *certificate, bool present, Error *error) {
