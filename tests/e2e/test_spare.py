@@ -81,7 +81,8 @@ def test_a_new_sandbox_gets_the_spare_with_its_own_identity_and_nobody_gets_it_a
         assert before - 2 < float(now) < time.time() + 2
         assert ("start", "allow") in [(row["action"], row["decision"]) for row in user.json("log", box.name)]
         seen += unique
-        box.sh("openssl verify -no-CApath -no-CAstore -CAfile $SSL_CERT_FILE /usr/local/share/ca-certificates/sbx-*.crt")
+        box.sh("openssl verify -no-CApath -no-CAstore -CAfile $SSL_CERT_FILE "
+               "/usr/local/share/ca-certificates/sbx-*.crt")
 
         box.remove()
         assert (box.workspace / "file").read_text() == "written\n"
