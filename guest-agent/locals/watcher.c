@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "guest-agent/locals/stand-in.h"
@@ -127,12 +128,18 @@ static bool session_is_over(int listener) {
         return poll(&ready, 1, -1) > 0 && !(ready.revents & (POLLIN | POLLERR));
 }
 
+/* Before Linux 6.11, as on Ubuntu 24.04, the wait for a call goes on for ever after the last process has gone. */
+static bool receiving_sees_the_end(void) {
+        struct utsname kernel;
+        return uname(&kernel) == 0 && strverscmp(kernel.release, "6.11") >= 0;
+}
+
 static void serve(int listener) {
         /* The caller only waits meanwhile, so the two take turns on its processor and wake no other. */
         ioctl(listener, LISTENER_SET_FLAGS, LISTENER_SYNC_WAKE_UP);
-        for (;;) {
+        bool polls = !receiving_sees_the_end();
+        while (!polls || !session_is_over(listener)) {
                 struct seccomp_notif call = { 0 };
-                /* Since Linux 6.11 this also returns when the last process has gone. */
                 if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
                         if (session_is_over(listener))
                                 return;
