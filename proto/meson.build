@@ -23,8 +23,9 @@ proto_sources = files(
         'util.c',
 ) + channel_sources + mcp_sources
 
+# The guest agent compiles proto_sources itself, where its spawn.h hides the one that new-session.c needs.
 proto = declare_dependency(
-        link_with: static_library('proto', proto_sources,
+        link_with: static_library('proto', proto_sources, 'new-session.c',
                                   include_directories: top_include,
                                   dependencies: [libevent, jansson]),
         include_directories: top_include,

@@ -1,7 +1,5 @@
 #include "client/remote/rendezvous.h"
 
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/wait.h>
@@ -9,6 +7,7 @@
 #include "client/personal/encoding.h"
 #include "client/remote/remote.h"
 #include "proto/io.h"
+#include "proto/new-session.h"
 #include "proto/portable.h"
 
 /* A socket's path has about 100 bytes, and ssh adds 17 to the one that it is given. */
@@ -67,7 +66,7 @@ static int listen_at(const char *suffix, Error *error) {
         return r < 0 ? error_system(error, errno, "cannot listen on %s", path) : r;
 }
 
-static int spawn(char *const *words, int data, int control, pid_t *pid) {
+static int spawn(const char *const *words, int data, int control, pid_t *pid) {
         posix_spawn_file_actions_t actions;
         posix_spawn_file_actions_init(&actions);
         for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -75,19 +74,9 @@ static int spawn(char *const *words, int data, int control, pid_t *pid) {
         posix_spawn_file_actions_adddup2(&actions, data, CARRIER_DATA_FD);
         posix_spawn_file_actions_adddup2(&actions, control, CARRIER_CONTROL_FD);
 
-        sigset_t none, all;
-        sigemptyset(&none);
-        sigfillset(&all);
-        posix_spawnattr_t attributes;
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setsigdefault(&attributes, &all);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-        int r = posix_spawn(pid, words[0], &actions, &attributes, words, environ);
-        posix_spawnattr_destroy(&attributes);
+        int r = spawn_in_new_session(words[0], words, (const char *const *)environ, &actions, pid);
         posix_spawn_file_actions_destroy(&actions);
-        return -r;
+        return r;
 }
 
 /* The sockets listen before the carrier runs, so nobody has to wait for it. */
@@ -103,8 +92,7 @@ static int carrier_start(Error *error) {
         scoped_free char *host = xasprintf("--host=%s", remote_host());
         scoped_free char *socket = remote_socket() ? xasprintf("--socket=%s", remote_socket()) : NULL;
         pid_t pid;
-        int r = spawn((char *[]){ program, host, (char *)"remote", (char *)"carry", socket, NULL }, data, control,
-                      &pid);
+        int r = spawn((const char *[]){ program, host, "remote", "carry", socket, NULL }, data, control, &pid);
         if (r < 0)
                 return error_system(error, r, "cannot start %s", program);
         while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)

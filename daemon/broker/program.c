@@ -1,10 +1,10 @@
 #include "daemon/broker/program.h"
 
 #include <pwd.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "proto/new-session.h"
 
 #define SYSTEM_PATH "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin:/snap/bin"
 
@@ -81,18 +81,8 @@ int program_start(const char *path, const char *const *argv, json_t *environment
                         posix_spawn_file_actions_adddup2(&actions, fds[fd], fd);
         posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
-        sigset_t none, all;
-        sigemptyset(&none);
-        sigfillset(&all);
-        posix_spawnattr_t attributes;
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setsigdefault(&attributes, &all);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
         scoped(variables_free) char **variables = variables_new(environment);
-        int r = posix_spawn(pid, path, &actions, &attributes, (char *const *)argv, variables);
-        posix_spawnattr_destroy(&attributes);
+        int r = spawn_in_new_session(path, argv, (const char *const *)variables, &actions, pid);
         posix_spawn_file_actions_destroy(&actions);
-        return -r;
+        return r;
 }

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -16,6 +15,7 @@
 
 #include "daemon/host/files.h"
 #include "proto/io.h"
+#include "proto/new-session.h"
 
 #define QUOTED_OUTPUT_BYTES 600
 
@@ -55,20 +55,9 @@ static int spawn(const char *program, const ProcessSetup *setup, pid_t *pid) {
         place_descriptors(&actions, setup);
         posix_spawn_file_actions_addchdir_np(&actions, "/");
 
-        sigset_t none, all;
-        sigemptyset(&none);
-        sigfillset(&all);
-        posix_spawnattr_t attributes;
-        posix_spawnattr_init(&attributes);
-        posix_spawnattr_setsigmask(&attributes, &none);
-        posix_spawnattr_setsigdefault(&attributes, &all);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-        int r = posix_spawn(pid, program, &actions, &attributes, (char *const *)setup->argv,
-                            (char *const *)(setup->env ? setup->env : clean_env));
-        posix_spawnattr_destroy(&attributes);
+        int r = spawn_in_new_session(program, setup->argv, setup->env ? setup->env : clean_env, &actions, pid);
         posix_spawn_file_actions_destroy(&actions);
-        return -r;
+        return r;
 }
 
 typedef struct InitSpawn {
