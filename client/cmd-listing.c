@@ -14,8 +14,6 @@
 static int command_ls(Invocation *invocation, Error *error) {
         json_auto_t *sandboxes = NULL, *table = json_array();
         int r = link_call(invocation->link, "sandbox.list", NULL, &sandboxes, error);
-        if (r == 0)
-                r = use_complete(invocation->link, &sandboxes, error);
         if (r < 0)
                 return r;
         if (option_given(invocation, "json")) {

@@ -10,5 +10,3 @@ bool is_paused(const json_t *sandbox);
 /* "37%" of one processor, and "312 MiB". Each is "-" where sbxd has no figure. */
 ShortText use_cpu_text(const json_t *sandbox);
 ShortText use_memory_text(const json_t *sandbox);
-/* A share of a processor takes two measurements. If a listed sandbox has had only one, lists them again in a moment. */
-int use_complete(Link *link, json_t **sandboxes, Error *error);

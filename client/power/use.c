@@ -1,11 +1,8 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "client/power/power.h"
 #include "client/print.h"
-
-#define SECOND_LOOK_MS 250
 
 bool is_paused(const json_t *sandbox) {
         return streq(text_of(sandbox, "state"), "paused");
@@ -26,16 +23,4 @@ ShortText use_cpu_text(const json_t *sandbox) {
 ShortText use_memory_text(const json_t *sandbox) {
         const json_t *bytes = figure(sandbox, "memory_bytes");
         return json_is_integer(bytes) ? size_format((uint64_t)json_integer_value(bytes)) : (ShortText){ "-" };
-}
-
-int use_complete(Link *link, json_t **sandboxes, Error *error) {
-        bool lacks = false;
-        for (size_t i = 0; i < json_array_size(*sandboxes); i++)
-                lacks |= json_is_null(figure(json_array_get(*sandboxes, i), "cpu_percent"));
-        if (!lacks)
-                return 0;
-
-        nanosleep(&(struct timespec){ .tv_nsec = SECOND_LOOK_MS * 1000000L }, NULL);
-        json_decref(ptr_move(sandboxes));
-        return link_call(link, "sandbox.list", NULL, sandboxes, error);
 }

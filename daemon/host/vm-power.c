@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "daemon/host/host-private.h"
@@ -16,6 +17,7 @@
 #define STAT_STATE 3
 #define STAT_USER_TIME 14
 #define STAT_SYSTEM_TIME 15
+#define STAT_START_TIME 22
 #define STAT_RESIDENT 24
 
 /* Empty files, so that a full disk has room for them. */
@@ -75,6 +77,17 @@ static char *stat_read(int pidfd) {
         return file_read(path, PROC_FILE_BYTES, &text, &size, NULL) < 0 ? NULL : text;
 }
 
+static uint64_t ms_from_ticks(uint64_t ticks) {
+        return ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
+/* The clock by which /proc tells when a process began. */
+static uint64_t ms_since_boot(void) {
+        struct timespec now;
+        clock_gettime(CLOCK_BOOTTIME, &now);
+        return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
 VmUse vm_use(Host *host, const Vm *vm) {
         scoped_fd pidfd = vm_watch(host, vm);
         scoped_free char *text = pidfd < 0 ? NULL : stat_read(pidfd);
@@ -88,8 +101,8 @@ VmUse vm_use(Host *host, const Vm *vm) {
                 fields[i] = strtoull(word, NULL, 10);
         return (VmUse){
                 .known = true,
-                .at_ms = now_monotonic_ms(),
-                .cpu_ms = (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) * 1000 / (uint64_t)sysconf(_SC_CLK_TCK),
+                .age_ms = ms_since_boot() - ms_from_ticks(fields[STAT_START_TIME]),
+                .cpu_ms = ms_from_ticks(fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]),
                 .memory_bytes = fields[STAT_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE),
         };
 }

@@ -19,7 +19,7 @@ bool vm_was_halting(const Host *host, const Vm *vm);
 
 typedef struct VmUse {
         bool known;
-        uint64_t at_ms; /* on the monotonic clock */
+        uint64_t age_ms; /* so all zeros are the use at its start */
         uint64_t cpu_ms, memory_bytes;
 } VmUse;
 

@@ -45,6 +45,12 @@ def listed(box):
     return next(entry for entry in box.user.json("ls") if entry["name"] == box.name)
 
 
+def two_uses(box):
+    """Of two measurements in a row."""
+    first = listed(box)["use"]
+    return first, wait_for(lambda: (use := listed(box)["use"]) != first and use)
+
+
 def refusal(user, *words):
     result = user.ctl(*words, check=False)
     assert result.returncode in (1, 125), result
@@ -100,7 +106,8 @@ def test_a_paused_sandbox_stands_still_and_then_goes_on_with_the_right_time(box,
         ann.ctl("pause", box.name)
         ann.ctl("pause", box.name)
         assert listed(box)["state"] == box.show()["state"] == "paused" and stands_still(box.workspace)
-        wait_for(lambda: listed(box)["use"]["cpu_percent"] == 0)
+        assert listed(box)["use"]["cpu_percent"] == 0
+        wait_for(lambda: (uses := two_uses(box))[0]["cpu_time_ms"] == uses[1]["cpu_time_ms"])
         assert listed(box)["use"]["memory_bytes"] > 50 * MIB
         attached.stdin.write(b"meanwhile\n")
         attached.stdin.flush()
@@ -226,7 +233,10 @@ def test_the_guests_clock_is_set_each_time_that_the_host_wakes(box, sbxd):
 
 def test_ls_shows_the_use_of_a_processor(box, ann):
     with session(box, "while :; do :; done"):
-        wait_for(lambda: (listed(box)["use"]["cpu_percent"] or 0) >= 10)
+        first, second = two_uses(box)
+        assert first["cpu_percent"] is not None
+        assert second["cpu_percent"] == (second["cpu_time_ms"] - first["cpu_time_ms"]) * 100 // second["cpu_span_ms"]
+        wait_for(lambda: listed(box)["use"]["cpu_percent"] >= 10)
         titles, row = (line.split() for line in ann.ctl("ls").stdout.splitlines())
         assert titles[:5] == ["NAME", "STATE", "CPU", "MEMORY", "DISK"]
         assert row[2].endswith("%") and row[4] == "MiB"

@@ -2,16 +2,15 @@
 
 #include "proto/log.h"
 
-/* The share of a processor is taken between two measurements that lie this far apart. */
+/* CPU time is counted in ticks, so a share over a shorter time would be mostly noise. */
 #define SPAN_MIN_MS 200
-#define SPAN_MAX_MS 5000
 
 void use_measure(Sandbox *sandbox) {
         if (!sandbox->machine)
                 return;
         scoped(machine_unref) Machine *machine = machine_ref(sandbox->machine);
         VmUse now = off_loop(vm_use(machine->host, &machine->vm));
-        if (now.known && now.at_ms < machine->use.at_ms + SPAN_MIN_MS)
+        if (now.known && now.age_ms < machine->use.age_ms + SPAN_MIN_MS)
                 return;
         machine->earlier_use = machine->use;
         machine->use = now;
@@ -21,12 +20,10 @@ json_t *use_describe(const Sandbox *sandbox) {
         if (!sandbox->machine || !sandbox->machine->use.known)
                 return json_null();
         const VmUse *now = &sandbox->machine->use, *earlier = &sandbox->machine->earlier_use;
-        uint64_t span_ms = now->at_ms - earlier->at_ms;
-        json_t *percent = earlier->known && span_ms <= SPAN_MAX_MS
-                                  ? json_integer((json_int_t)((now->cpu_ms - earlier->cpu_ms) * 100 / span_ms))
-                                  : json_null();
-        return json_pack("{so sI sI}", "cpu_percent", percent, "cpu_time_ms", (json_int_t)now->cpu_ms, "memory_bytes",
-                         (json_int_t)now->memory_bytes);
+        uint64_t span_ms = now->age_ms - earlier->age_ms;
+        uint64_t percent = sandbox->machine->paused ? 0 : (now->cpu_ms - earlier->cpu_ms) * 100 / span_ms;
+        return json_pack("{sI sI sI sI}", "cpu_percent", (json_int_t)percent, "cpu_span_ms", (json_int_t)span_ms,
+                         "cpu_time_ms", (json_int_t)now->cpu_ms, "memory_bytes", (json_int_t)now->memory_bytes);
 }
 
 void disks_grow_live(Sandbox *sandbox) {
