@@ -267,11 +267,11 @@ int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error) {
         return ask(host, &(Request){ attach, "cannot add a device to the VM", vm, xml }, NULL, error);
 }
 
-/* Returns whether QEMU answers that the thing is busy. */
-static bool monitor_remove(virDomainPtr domain, const char *command, const char *id) {
+/* Returns 1 if QEMU answers that the thing is busy, 0 for any other answer, and -1 if libvirt has set an error. */
+static int monitor_remove(virDomainPtr domain, const char *command, const char *id) {
         scoped_free char *text = xasprintf("{\"execute\": \"%s\", \"arguments\": {\"id\": \"%s\"}}", command, id);
         scoped_free char *answer = NULL;
-        return virDomainQemuMonitorCommand(domain, text, &answer, 0) == 0 && strstr(answer, "is busy");
+        return virDomainQemuMonitorCommand(domain, text, &answer, 0) < 0 ? -1 : strstr(answer, "is busy") != NULL;
 }
 
 /* A libvirt that was killed in the middle of an attach has no note of a device that QEMU has. It would try that
@@ -280,7 +280,7 @@ static void detach_unknown(virDomainPtr domain, const char *alias) {
         scoped_free char *socket_id = xasprintf("chr-vu-%s", alias);
         uint64_t deadline = now_monotonic_ms() + RELEASE_TIMEOUT_MS;
         monitor_remove(domain, "device_del", alias);
-        while (monitor_remove(domain, "chardev-remove", socket_id) && now_monotonic_ms() < deadline)
+        while (monitor_remove(domain, "chardev-remove", socket_id) > 0 && now_monotonic_ms() < deadline)
                 usleep(RELEASE_PAUSE_US);
 }
 
@@ -291,14 +291,17 @@ static int has_device(virDomainPtr domain, const char *alias) {
         return xml ? strstr(xml, element) != NULL : -1;
 }
 
+/* Not virDomainDetachDeviceAlias(): libvirt 9 then uses freed memory if QEMU has just lost the device, which a guest
+ * can bring about by ejecting it. libvirt clears up all the same, when QEMU says that the device is gone. */
 static int detach(Call *call, virConnectPtr connection, virDomainPtr domain) {
         int r = has_device(domain, call->text);
         if (r == 0)
                 detach_unknown(domain, call->text);
-        return r > 0 ? virDomainDetachDeviceAlias(domain, call->text, VIR_DOMAIN_AFFECT_LIVE) : r;
+        return r > 0 ? monitor_remove(domain, "device_del", call->text) : r;
 }
 
-static int await_release(Call *call, virConnectPtr connection, virDomainPtr domain) {
+static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
+        detach(call, connection, domain);
         uint64_t deadline = now_monotonic_ms() + RELEASE_TIMEOUT_MS;
         int r;
         while ((r = has_device(domain, call->text)) > 0 && now_monotonic_ms() < deadline)
@@ -307,24 +310,11 @@ static int await_release(Call *call, virConnectPtr connection, virDomainPtr doma
         return MIN(r, 0);
 }
 
-static int release(Call *call, virConnectPtr connection, virDomainPtr domain) {
-        detach(call, connection, domain); /* fails if it was asked for already */
-        return await_release(call, connection, domain);
-}
-
-static int ask_for_release(Host *host, Operation *operation, const Vm *vm, const char *alias, Error *error) {
-        Request request = { operation, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
+int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error) {
+        Request request = { release, "cannot take a device from the VM", vm, alias, .may_be_gone = true };
         scoped_free char *held = NULL;
         int r = ask(host, &request, &held, error);
         return held ? error_set(error, EBUSY, "Restart the sandbox.", "the guest does not let go of a device") : r;
-}
-
-int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error) {
-        return ask_for_release(host, release, vm, alias, error);
-}
-
-int hypervisor_await_release(Host *host, const Vm *vm, const char *alias, Error *error) {
-        return ask_for_release(host, await_release, vm, alias, error);
 }
 
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error) {

@@ -30,7 +30,4 @@ int hypervisor_attach(Host *host, const Vm *vm, const char *xml, Error *error);
 int hypervisor_detach(Host *host, const Vm *vm, const char *alias, Error *error);
 /* Asks, and waits for the guest to let go. -EBUSY if it has not in time. */
 int hypervisor_release(Host *host, const Vm *vm, const char *alias, Error *error);
-/* Only waits, after hypervisor_detach(). libvirt 9 crashes if it is asked again for a disk that QEMU has just let go.
- */
-int hypervisor_await_release(Host *host, const Vm *vm, const char *alias, Error *error);
 int hypervisor_grow_disk(Host *host, const Vm *vm, const char *target, uint64_t bytes, Error *error);

@@ -153,11 +153,9 @@ static int plug_home(Host *host, const Vm *vm, const char *disks_id, Error *erro
 int vm_unplug_disks(Host *host, const Vm *vm, Error *error) {
         int r = hypervisor_detach(host, vm, DOMAIN_ALIAS_HOME, error);
         if (r == 0)
-                r = hypervisor_detach(host, vm, DOMAIN_ALIAS_ROOT, error);
+                r = hypervisor_release(host, vm, DOMAIN_ALIAS_ROOT, error);
         if (r == 0)
-                r = hypervisor_await_release(host, vm, DOMAIN_ALIAS_ROOT, error);
-        if (r == 0)
-                r = hypervisor_await_release(host, vm, DOMAIN_ALIAS_HOME, error);
+                r = hypervisor_release(host, vm, DOMAIN_ALIAS_HOME, error);
         if (r == 0)
                 spare_disks_remove(host, vm);
         return r;
