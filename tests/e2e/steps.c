@@ -70,6 +70,11 @@ int rename(const char *old, const char *new) {
         return REAL(rename)(old, new);
 }
 
+int renameat2(int oldfd, const char *old, int newfd, const char *new, unsigned flags) {
+        step("rename", new, "");
+        return REAL(renameat2)(oldfd, old, newfd, new, flags);
+}
+
 int unlink(const char *name) {
         if (exists(name))
                 step("remove", name, "");

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from harness import TIMEOUT
 from sweep import Sweeper, build_library, command_of, eventually
 
 NAME = "swept"
@@ -88,6 +89,53 @@ def test_a_killed_start_leaves_a_stopped_sandbox_that_starts(sweeper, thorough):
     user.ctl("rm", "-f", NAME)
     sweeper.await_nothing()
     user.ctl("create", NAME, "--no-workspace")
+
+
+@pytest.mark.slow
+def test_a_killed_start_from_a_spare_leaves_a_stopped_sandbox_that_starts(make_daemon, library):
+    sweeper = Sweeper(make_daemon(start=False, spare=True), library)
+    user, daemon = sweeper.user, sweeper.daemon
+
+    def await_spare():
+        with user.rpc() as connection:
+            eventually(lambda: connection.call("daemon.status")["spare"] == {"state": "booting"}, False, TIMEOUT)
+
+    def prepare():
+        """Only the spare that follows a first start keeps its disks."""
+        user.ctl("create", NAME, "--no-workspace", *SMALL)
+        await_spare()
+        if not any(daemon.state_dir.glob("disks/spare-*/blank.qcow2")):
+            user.ctl("run", "--rm", "--no-workspace", *SMALL, "--", "true")
+            await_spare()
+
+    def is_no_hand_over(steps):
+        """That is from the first rename to the step after the VM's link to its disks has changed."""
+        return "rename disks/N/home.qcowN" not in steps or "remove vms/N/disks" in steps[:-2]
+
+    def assert_is_stopped():
+        assert [(box["name"], box["state"]) for box in user.json("ls")] == [(NAME, "stopped")]
+        eventually(lambda: sweeper.strays(DISKS), [])
+        assert "machines" not in sweeper.rows()
+        assert {disk.stat().st_uid for disk in daemon.state_dir.glob("disks/*/*")} <= {0}
+
+    steps = []
+    for step in sweeper.sweep(("start", NAME), prepare, spare=is_no_hand_over):
+        steps.append(step)
+        if step:
+            assert_is_stopped()
+        sh(user, "echo home >~/file && echo root | sudo tee /file")
+        user.ctl(*(("rm", "-f") if step else ("stop",)), NAME)
+    assert_covers(steps, "home.qcow", "INTO sandboxes", "remove vms/N/disks")
+    assert steps.count("rename disks/N/root.qcowN") == 2
+
+    # Now it has disks, and the spare has been given one of them in place of its own.
+    await_spare()
+    assert sweeper.interrupt(("start", NAME), lambda steps: steps.count("qemu device_add") == 2)
+    assert_is_stopped()
+    assert sh(user, "cat ~/file /file") == "home\nroot\n"
+    user.ctl("rm", "-f", NAME)
+    daemon.restart()
+    sweeper.await_nothing()
 
 
 def test_a_killed_grant_or_revoke_leaves_a_folder_shared_or_not_as_listed(sweeper):
