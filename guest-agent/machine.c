@@ -167,16 +167,17 @@ static void on_set_up(const Error *error, void *userdata) {
 
 static int handle_setup(RpcCall *call, const void *params, json_t **result, Error *error) {
         const Setup *setup = params;
+        /* First, since the time was right when it was sent, and a disk may keep us waiting. */
+        struct timeval now = timeval_from_ms(setup->time_ms);
+        if (settimeofday(&now, NULL) < 0 || sethostname(setup->hostname, strlen(setup->hostname)) < 0)
+                return error_system(error, errno, "cannot set the guest's clock and name");
+
         if (machine_check_unused(error) == 0)
                 enter_root();
         if (machine.boot_error.code)
                 return error_copy(error, &machine.boot_error);
         if (machine.stopping)
                 return machine_check_ready(error);
-
-        struct timeval now = timeval_from_ms(setup->time_ms);
-        if (settimeofday(&now, NULL) < 0 || sethostname(setup->hostname, strlen(setup->hostname)) < 0)
-                return error_system(error, errno, "cannot set the guest's clock and name");
         if (machine.ready) {
                 grow_start();
                 return 0;
