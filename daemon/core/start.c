@@ -261,8 +261,7 @@ static int start_locked(Sandbox *sandbox, const Caller *caller, Error *error) {
         if (r == 0) {
                 sandbox_set_state(sandbox, SANDBOX_RUNNING);
                 if (!sandbox->is_builder)
-                        spare_refill(sandbox->daemon, &(SpareKind){ start.image, start.machine->resources,
-                                                                    start.machine->vm.kvm, is_first });
+                        spare_refill(sandbox->daemon, &(SpareKind){ start.image, start.machine->resources, is_first });
                 return 0;
         }
 

@@ -4,7 +4,9 @@
 #include "daemon/core/spare/private.h"
 #include "daemon/host/spare-disks.h"
 #include "proto/guest.h"
+#include "proto/limits.h"
 
+#define HELLO_TIMEOUT_MS (LIMIT_BOOT_SECONDS * 1000)
 #define DIAL_PAUSE_MS 50
 
 /* A spare is a convenience, and must not take the last of anything. */
@@ -17,12 +19,17 @@ static int check_room(Spare *spare, Error *error) {
         return 0;
 }
 
+/* The accelerator is chosen anew, or one emulated start would hand the weaker boundary down from spare to spare. Only a
+ * start finds out whether KVM works, since it can fall back. */
 static int prepare(Spare *spare, Error *error) {
+        Daemon *daemon = spare->daemon;
+        bool allow_kvm = !daemon->kvm_is_broken;
         Vm vm;
-        int r = off_loop(vm_prepare(spare->daemon->host, spare->kind.kvm, &vm, error));
-        if (r == 0)
-                spare->vm = vm;
-        return r;
+        int r = off_loop(vm_prepare(daemon->host, allow_kvm, &vm, error));
+        if (r < 0)
+                return r;
+        spare->vm = vm;
+        return vm.kvm && !daemon->kvm_works ? error_set(error, EAGAIN, NULL, "no guest has run under KVM yet") : 0;
 }
 
 static int make_disks(Spare *spare, Error *error) {
@@ -87,7 +94,7 @@ static int greet_gate(Spare *spare, Error *error) {
 }
 
 static int greet_guest(Spare *spare, Error *error) {
-        uint64_t deadline = deadline_in(GUEST_TIMEOUT_MS);
+        uint64_t deadline = deadline_in(HELLO_TIMEOUT_MS);
         for (;;) {
                 int fd = off_loop(vm_dial(spare->daemon->host, &spare->vm, error));
                 int r = fd < 0 ? fd : gate_call(spare, "channel.connect", NULL, fd, error);

@@ -9,7 +9,6 @@
 typedef struct SpareKind {
         Image image;
         Resources resources;
-        bool kvm;
         bool keeps_disks; /* otherwise it gets rid of them early, for a sandbox that has its own */
 } SpareKind;
 
