@@ -1,8 +1,8 @@
 """How long `sbxctl run --rm -- true` takes with a workspace, cold and from a spare VM, beside bare QEMU.
 
-Bare QEMU takes its machine, accelerator, processors, memory, kernel and command line from a sandbox's own QEMU. Its
-only devices are a serial port and the disk, a new overlay on the same image. Its clock runs from QEMU's start until
-/bin/echo, from that disk and as process 1, has written to the serial port.
+Bare QEMU takes its machine, accelerator, processors, memory, kernel, command line and ACPI table from a sandbox's own
+QEMU. Its only devices are a serial port and the disk, a new overlay on the same image. Its clock runs from QEMU's start
+until /bin/echo, from that disk and as process 1, has written to the serial port.
 """
 import contextlib
 import itertools
@@ -18,6 +18,7 @@ from harness import SOURCE, TIMEOUT, Box, run, wait_for
 
 BESIDE = "bare QEMU, to its first process"
 DISK_MODULES = ("virtio_pci", "virtio_blk", "crc16", "crc32c", "mbcache", "jbd2", "ext4")
+ACPI_TABLE = "kernel/firmware/acpi/routing.aml"
 QUIET_SECONDS = 0.3
 
 
@@ -31,13 +32,20 @@ def qemu_options(daemon):
     return words[0], dict(itertools.pairwise(words))
 
 
-def pack_initramfs(modules, path):
-    """Only what it takes to mount the disk."""
+def acpi_table(initramfs):
+    """It shortens any boot, so bare QEMU gets it too."""
+    rest = initramfs.read_bytes().partition(ACPI_TABLE.encode())[2].lstrip(b"\0")
+    assert rest.startswith(b"SSDT")
+    return rest[:int.from_bytes(rest[4:8], "little")]
+
+
+def pack_initramfs(modules, table, path):
+    """Only that table, and what it takes to mount the disk."""
     names = [name for name in (modules / "order").read_text().split() if name.startswith(DISK_MODULES)]
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         init = Path(folder, "init")
         run(["cc", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-o", init, SOURCE / "tests/bench/bare-init.c"])
-        entries = [("init", 0o100755, init.read_bytes()), ("modules", 0o40755, b"")]
+        entries = [(ACPI_TABLE, 0o100644, table), ("init", 0o100755, init.read_bytes()), ("modules", 0o40755, b"")]
     entries += [(f"modules/{i:02}", 0o100644, (modules / name).read_bytes()) for i, name in enumerate(names)]
 
     # The kernel's built-in archive already has /dev/console and /root.
@@ -53,7 +61,7 @@ class BareQemu:
     def __init__(self, program, options, folder):
         image = Path(options["-kernel"]).parent
         self.image_disk, self.disk = image / "root.ext4", folder / "root.qcow2"
-        pack_initramfs(image / "modules", folder / "initramfs")
+        pack_initramfs(image / "modules", acpi_table(Path(options["-initrd"])), folder / "initramfs")
         self.command = [program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
                         "-machine", options["-machine"].partition(",")[0], "-initrd", folder / "initramfs",
                         "-drive", f"file={self.disk},format=qcow2,if=virtio"]
