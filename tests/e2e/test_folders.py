@@ -6,6 +6,7 @@ import shlex
 import signal
 import sqlite3
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -470,3 +471,26 @@ def test_revoke_needs_nothing_from_a_frozen_vm(daemon, box, alice, grant):
         os.kill(qemu, signal.SIGCONT)
     assert not works(box, f"touch {folder}/after")
     assert os.listdir(folder) == ["before"]
+
+
+def test_a_guest_that_ejects_a_device_as_it_is_revoked_does_no_harm(daemon, box, alice, grant):
+    def slots():
+        return set(box.sh("grep -lx 1 /sys/bus/pci/slots/*/adapter").stdout.split())
+
+    before = slots()
+    folder = grant(alice.mkdir(), "--rw")
+    [adapter] = slots() - before
+    eject = f"echo ready; read; echo 0 >{Path(adapter).with_name('power')}; echo ejected"
+    with alice.popen("exec", box.name, "--root", "--", "bash", "-c", eject, stdin=subprocess.PIPE) as guest, \
+            alice.rpc() as rpc:
+        assert guest.stdout.readline() == b"ready\n"
+        # So that libvirt hears of it only as the revoke arrives.
+        os.kill(daemon.pid, signal.SIGSTOP)
+        try:
+            os.write(guest.stdin.fileno(), b"\n")
+            assert guest.stdout.readline() == b"ejected\n"
+        finally:
+            os.kill(daemon.pid, signal.SIGCONT)
+        rpc.call("grant.remove", sandbox=box.name, path=str(folder))
+    assert not works(box, f"touch {folder}/after")
+    assert works(box, f"touch {grant(alice.mkdir(), '--rw')}/later")
