@@ -86,13 +86,22 @@ static int disks_delete(Sandbox *sandbox, Error *error) {
         return r;
 }
 
+/* Not a builder's, whose disk may be about to become an image. Not on a full host, which has room for the removal's
+ * rows only once QEMU has let go of the disks. */
+static void doom_machine(Sandbox *sandbox) {
+        if (!sandbox->machine || sandbox->is_builder)
+                return;
+        DisksUsage usage = off_loop(disks_usage(sandbox->daemon->host, sandbox->id));
+        if (sandbox->machine && !usage.host_is_full)
+                sandbox->machine->doomed = true;
+}
+
 int sandbox_remove(Sandbox *sandbox, const char *by, Error *error) {
         /* For the next sbxd, if this one is killed. A removal goes on even if that cannot be stored. */
         store_sandbox_set_partial(sandbox->daemon->store, sandbox->id, true, NULL);
 
+        doom_machine(sandbox);
         /* What a guest has written to a shared folder may still be in its page cache, so it shuts down even now. */
-        if (sandbox->machine && !sandbox->is_builder) /* whose disk may be about to become an image */
-                sandbox->machine->doomed = true;
         scoped(sandbox_unlock) Sandbox *lock = NULL;
         int r = stop_and_lock(sandbox, true, &lock, error);
         if (r < 0)
