@@ -287,7 +287,8 @@ def test_a_stored_port_that_was_taken_meanwhile_comes_back(daemon, make_box):
         daemon.start()
         assert "in use" in box.show()["ports"][0]["problem"]
     wait_for(lambda: box.show()["ports"][0]["problem"] is None)
-    dial(box.user, number).close()
+    with contextlib.suppress(ConnectionResetError):  # not refused; but the sandbox is stopped, so sbxd hangs up
+        dial(box.user, number).close()
 
 
 def test_a_port_outlasts_restarts_of_sbxd_the_gate_and_the_sandbox(server, alice, daemon):
