@@ -48,6 +48,7 @@ def test_a_sandbox_that_an_earlier_sbxd_started_runs_on_and_restarts(earlier, ma
     old("secret", "set", "TOKEN", "--sandbox", "work", "--lan", "--host", origin.name, input="the-real-value")
     job = "echo kept >~/note; until test -e go; do sleep 0.2; done; echo went on"
     session = old("exec", "work", "-d", "--", "sh", "-c", job).strip()
+    assert old("exec", "work", "--", "curl", "-sS", origin.url) == "hello\n"  # so that the earlier broker runs too
     helpers = daemon.processes("qemu"), daemon.processes("sbx-gate")
 
     daemon.stop()
