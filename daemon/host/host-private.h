@@ -13,8 +13,7 @@ struct Host {
 #define DISK_FILE_ROOT "root.qcow2"
 #define DISK_FILE_DRAFT "root.raw" /* in its place, for a builder */
 #define DISK_FILE_HOME "home.qcow2"
-#define DISK_DRAFTS "drafts" /* a folder that only root can enter, and that is there only while a disk is being made \
-                              */
+#define DISK_DRAFTS "drafts" /* a folder for root alone, there only while a disk is being made */
 #define IMAGE_DETAILS_FILE "details.json"
 #define VM_DISKS_LINK "disks" /* see spare-disks.h */
 #define VM_CHANNEL_SOCKET "qemu/channel.sock"
