@@ -68,13 +68,16 @@ class BareQemu:
         for name in "-accel", "-cpu", "-smp", "-m", "-kernel", "-append":
             self.command += [name, options[name]]
 
-    def boot(self):
+    def boot(self, retries=2):
+        """An emulated kernel with several processors now and then crashes as it boots. That sample is taken again."""
         run(["qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", self.image_disk, self.disk])
         start, console = time.monotonic(), b""
         with subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as qemu:
             try:
                 while b"first process" not in console:
                     more = qemu.stdout.read1()
+                    if not more and b"Oops" in console and retries:
+                        return self.boot(retries - 1)
                     assert more, f"bare QEMU ended; its console: {console}"
                     console += more
                 return time.monotonic() - start
